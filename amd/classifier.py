@@ -17,6 +17,7 @@ from . import events as ev
 from . import judge
 from .detector import Detector, Output
 from .thresholds import Thresholds, check_seconds
+from .trace import MAX_EVENTS
 from .turn import SilenceTrigger
 from .verdict import AMDCategory, AMDPredictionEvent, Reader
 
@@ -63,7 +64,7 @@ class Driver:
         if self.detector.finished:
             return
         now = asyncio.get_running_loop().time()
-        if self.log is not None:
+        if self.log is not None and len(self.log) < MAX_EVENTS:
             self.log.append((now, event))
         if isinstance(event, ev.Answer) and self._request and self._request[0] == event.question:
             self._request = None  # let it run on to its usage report

@@ -297,7 +297,7 @@ class Detector:
     def _conclude(self, decision: AMDPredictionEvent) -> None:
         turn, standing, category = self.turn, self.category, decision.category
         if self.answered_at is None and category in SPOKEN_TO and not self._timed_out:
-            self.turn = turn.following(standing)  # nobody can have picked up yet
+            self.turn = turn.following(self.verdict)  # nobody can have picked up yet
             return
         absorbed = (
             (category is UNCERTAIN and standing is not None)
@@ -310,7 +310,7 @@ class Detector:
         spoke_again = turn.standing is HUMAN and turn.began_at is not None and bool(turn.words)
         if turn.words or not absorbed:
             self._outputs.append(TurnJudged(category))
-        self.turn = turn.following(self.category)
+        self.turn = turn.following(self.verdict)
         if spoke_again and decision.is_human and decision.confidence >= CONFIDENT:
             self.finish()
         elif self.category is VOICEMAIL:
@@ -345,5 +345,9 @@ class Detector:
         if self.category is VOICEMAIL:  # whatever the window, a mailbox gets its message
             window = max(window, options.beep_timeout + options.no_speech_threshold)
         greeting = self.category is VOICEMAIL and self.turn.speech.ongoing
-        due = max(patience, self._now) if self.category in GATEWAYS or greeting else self._now + window
+        due = (
+            max(patience, self._now)
+            if self.category in GATEWAYS or greeting
+            else self._now + window
+        )
         self._timers["window"] = min(due, patience + 2 * window)

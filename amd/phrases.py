@@ -76,7 +76,9 @@ class Phrasebook:
             for head, tail in _ELISION.findall(line):
                 whole = self._canonical(_plain_words(head + tail))
                 self._same.setdefault(" ".join(_plain_words(f"{head} {tail}")), whole)
-        self._keys = [w for _, kind, _, line in entries if kind == "keys" for w in _plain_words(line)]
+        self._keys = [
+            w for _, kind, _, line in entries if kind == "keys" for w in _plain_words(line)
+        ]
         self._counts.update(self._keys)
         cues = [self._compile(*entry) for entry in entries if entry[1] in kinds]
         for cue in cues:
@@ -169,5 +171,7 @@ class Phrasebook:
             if slot[0] != "[":
                 needs.append(frozenset(max(words, key=len) for words in choices))
         if not needs or parts.count(_GAP) > _MAX_GAPS:
-            raise ValueError(f"{where}: a phrase needs a required word and at most {_MAX_GAPS} gaps")
+            raise ValueError(
+                f"{where}: a phrase needs a required word and at most {_MAX_GAPS} gaps"
+            )
         return _Cue(kind, weight, re.compile("".join(parts) + r"(?!\S)"), tuple(needs))

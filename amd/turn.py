@@ -63,14 +63,15 @@ class Turn:
         self.silence_trigger: SilenceTrigger | None = None
         self.silence_reached = False
         self.words_at = -math.inf
-        self._dead_air = False
+        self._dead_air = self._surely_human = False
         self._earlier = self._finals = self._interim = self._last_final = self._asked = ""
         self._postponements = 0
         self._before: tuple[Speech, float | None] | None = None
 
-    def following(self, standing: AMDCategory | None) -> Turn:
+    def following(self, verdict: AMDPredictionEvent | None) -> Turn:
         """The next turn. An answer that the LLM still owes can revise this one."""
-        turn = Turn(self._options, self._reader)
+        turn, standing = Turn(self._options, self._reader), verdict.category if verdict else None
+        turn._surely_human = bool(verdict and verdict.is_human and verdict.confidence >= CONFIDENT)
         turn.speech, turn.standing, turn.words_at = self.speech, standing, self.words_at
         turn.silence_reached = self.silence_reached
         if self.pending is None and standing is not None:
@@ -287,6 +288,7 @@ class Turn:
             if (
                 (self.pending and self.pending.reason == "greeting")
                 or (self.speech.ongoing and count < _WORDS_MID_SPEECH)
+                or self._surely_human
                 or (self.standing is AMDCategory.HUMAN and count < _WORDS_AFTER_HUMAN)
             ):
                 return

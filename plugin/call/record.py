@@ -1,0 +1,67 @@
+"""What happened on one call, for the user's dialler."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from ..amd import AMDCategory, AMDPredictionEvent
+from ..amd.classifier import Driver
+from ..amd.detector import Output
+
+OUTCOME_VERSION = 1
+_NO_VERDICT = AMDPredictionEvent(category=AMDCategory.UNCERTAIN, reason="closed")
+
+
+@dataclass
+class CallRecord:
+    began_at: float
+    verdicts: list[tuple[float, AMDPredictionEvent]] = field(default_factory=list)
+    first: AMDPredictionEvent | None = None
+    """The first verdict other than `wait` that stood when a turn was over."""
+    last_turn: AMDCategory = AMDCategory.UNCERTAIN
+    ended_at: float | None = None
+    message_delivered: bool = False
+    hung_up: bool = False
+
+    @property
+    def last(self) -> AMDPredictionEvent:
+        return self.verdicts[-1][1] if self.verdicts else _NO_VERDICT
+
+    def add(self, now: float, output: Output) -> None:
+        self.last_turn = output.category
+        if isinstance(output, AMDPredictionEvent):
+            self.verdicts.append((now, output))
+        elif self.first is None and self.last.category is not AMDCategory.WAIT:
+            self.first = self.last
+
+    def to_json(
+        self, driver: Driver, identity: str | None, message_at: float | None, tags: list[str]
+    ) -> dict[str, Any]:
+        def since_start(moment: float | None) -> float | None:
+            return None if moment is None else round(moment - self.began_at, 3)
+
+        return {
+            "version": OUTCOME_VERSION,
+            "participant": identity,
+            "category": self.last.category.value if self.verdicts else None,
+            "reason": self.last.reason if self.verdicts else None,
+            "verdicts": [
+                {
+                    "at": since_start(at),
+                    "category": verdict.category.value,
+                    "reason": verdict.reason,
+                    "confidence": round(verdict.confidence, 2),
+                    "delay": round(verdict.delay, 3),
+                }
+                for at, verdict in self.verdicts
+            ],
+            "answered_at": since_start(driver.detector.answered_at),
+            "beep_at": since_start(driver.detector.beep_at),
+            "message_started_at": since_start(message_at),
+            "detection_ended_at": since_start(self.ended_at),
+            "message_delivered": self.message_delivered,
+            "hung_up": self.hung_up,
+            "llm_requests": driver.llm_requests,
+            "tags": list(tags),
+        }
