@@ -33,7 +33,7 @@ _LOOKALIKES = (
 _MIN_FLATNESS = 0.45
 # A hummed syllable can be one short low tone. It is never as flat as a beep, nor as pure.
 _SYLLABLE_SECONDS, _SYLLABLE_HZ, _SYLLABLE_FLATNESS = 0.32, 650.0, 0.72
-_MELODY_SECONDS = 3.0  # notes at other pitches this close make a tone part of a tune
+_SYLLABLE_PURITY = 0.88
 
 
 class ToneDetector:
@@ -64,7 +64,7 @@ class ToneDetector:
         return Tone(kind, burst.duration, max(0.0, self.finder.now - burst.end))
 
     def _ongoing(self, burst: Burst) -> ToneKind | None:
-        if not burst.clean_start:
+        if not burst.clean_start or burst.flatness < _MIN_FLATNESS or _could_be_syllable(burst):
             return None
         self._undecided = None
         return "fax" if _is_fax_answer(burst) else "onset"
@@ -80,12 +80,8 @@ class ToneDetector:
         repeats = [b for b in earlier if _matches(b, burst.frequencies)]
         if (kind := _by_cadence(burst, repeats)) is not None:
             return kind
-        in_tune = any(
-            b not in repeats and b.duration > 0.15 and burst.start - b.end < _MELODY_SECONDS
-            for b in earlier[-2:-1]
-        )
-        if in_tune or not _could_be_beep(burst):
-            return "other"
+        if not _could_be_beep(burst):
+            return "other" if burst.duration > _SYLLABLE_SECONDS else None
         wait = _doubt(burst)
         if wait is None:
             return "beep"
@@ -160,8 +156,10 @@ def _could_be_beep(burst: Burst) -> bool:
 
 
 def _could_be_syllable(burst: Burst) -> bool:
-    if burst.duration > _SYLLABLE_SECONDS or burst.frequencies[0] > _SYLLABLE_HZ:
+    if burst.duration > _SYLLABLE_SECONDS:
         return False
+    if burst.frequencies[0] > _SYLLABLE_HZ:  # two harmonics of an open vowel, at most
+        return len(burst.frequencies) > 1 and burst.purity < _SYLLABLE_PURITY
     only_noise_besides = 1 - burst.purity <= 0.04 + 1.5 * burst.backdrop
     return burst.flatness < _SYLLABLE_FLATNESS or not only_noise_besides
 

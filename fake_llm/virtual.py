@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import functools
+import itertools
 import math
 import threading
 import time
@@ -64,7 +65,11 @@ def _clocks_of(loop: asyncio.AbstractEventLoop) -> Iterator[None]:
 
     def following(real: Callable[[], float]) -> Callable[[], float]:
         offset = real() - loop.time()
-        return lambda: loop.time() + offset if threading.get_ident() == thread else real()
+        # LiveKit divides by durations, so no two readings may be the same.
+        nudges = itertools.count(0.0, 1e-9)
+        return lambda: (
+            loop.time() + offset + next(nudges) if threading.get_ident() == thread else real()
+        )
 
     with contextlib.ExitStack() as stack:
         for name in ("time", "monotonic", "perf_counter"):

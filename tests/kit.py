@@ -3,15 +3,22 @@
 import asyncio
 import contextlib
 import json
+import sys
 import wave
 from pathlib import Path
 from types import SimpleNamespace
+from unittest import mock
 
 import numpy as np
+import pytest
 
 from livekit.agents import Agent, llm
 from livekit.plugins import pickup
+from livekit.plugins.pickup.amd import Trace
+from livekit.plugins.pickup.amd import events as ev
+from livekit.plugins.pickup.cli import main
 from livekit.plugins.pickup.fake_llm import FakeLLM, FakeLLMResponse, ScriptedCallee
+from livekit.plugins.pickup.offline.audio import read_audio
 
 ROOT = Path(__file__).parent.parent
 CALLS = ROOT / "examples" / "calls"
@@ -62,8 +69,6 @@ async def ask(model, *said):
 
 def recording(name):
     """An example call at 16 kHz."""
-    from livekit.plugins.pickup.offline.audio import read_audio
-
     return read_audio(CALLS / name).samples
 
 
@@ -105,3 +110,22 @@ async def detecting(steps, *, agent=None, session=None, room_name="test-call", *
         call.categories = lambda: [category for _, category, _ in call.verdicts]
         async with call.amd:
             yield call
+
+
+def cli(capsys, *arguments):
+    """Run the command. Returns its exit code, standard output's lines and standard error."""
+    with (
+        mock.patch.object(sys, "argv", ["pickup", *map(str, arguments)]),
+        pytest.raises(SystemExit) as stop,
+    ):
+        main()
+    out, err = capsys.readouterr()
+    lines = [json.loads(line) if "--json" in arguments else line for line in out.splitlines()]
+    return stop.value.code or 0, lines, err
+
+
+def write_trace(path, text, length=1.0, stt_delay=0.2):
+    spoken = [(0.5, ev.SpeechStarted()), (0.5 + length, ev.SpeechEnded())]
+    words = [(0.5 + length + stt_delay, ev.Words(text)), (1.5 + length + stt_delay, ev.EndOfTurn())]
+    Trace(((0.0, ev.Listen()), (0.0, ev.StartTimeout()), *spoken, *words)).save(path)
+    return path

@@ -109,7 +109,11 @@ class Engine(rtc.EventEmitter[Literal["run", "suggestion"]]):
             raise ValueError("an event needs a source and a type")
         if len(encoded := json.dumps(dict(event), allow_nan=False)) > MAX_EVENT:
             raise ValueError(f"an event has at most {MAX_EVENT:,} characters as JSON")
-        await self.rules()
+        try:
+            await self.rules()
+        except OSError:
+            if call is None:  # on a live call, some rules can do without the store
+                raise
         matched = self._index.matching(room, event["source"], event["type"])
         trigger = json.loads(encoded) | {"kind": "event"}
         return await self._fire([Firing(rule, room, trigger, call) for rule in matched])

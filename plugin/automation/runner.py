@@ -33,8 +33,20 @@ class Firing:
     trigger: Mapping[str, Any]
     call: LiveCall | None = None
     replay_of: str | None = None
-    claim: Callable[[Transaction], bool] = field(default=lambda tx: True)
+    claim: Callable[[Transaction], bool] | None = None
     """Decides, in the same transaction that records the run, whether it fires after all."""
+
+    def as_run(self, run_id: str, at: float, **outcome: Any) -> Run:
+        return Run(
+            id=run_id,
+            at=at,
+            rule=self.rule.id,
+            action=self.rule.action,
+            room=self.room,
+            trigger=dict(self.trigger),
+            replay_of=self.replay_of,
+            **outcome,
+        )
 
 
 @dataclass
@@ -46,13 +58,18 @@ class Runner:
     confirm_within: float
     actions: dict[str, Action] = field(default_factory=dict)
     calls: dict[str, LiveCall] = field(default_factory=dict)
+    _seen_paused: set[str] = field(default_factory=set)
 
     async def transact(self, work: Callable[[Transaction], _T]) -> _T:
         return await asyncio.to_thread(transact, self.store, self.clock(), work)
 
     async def fire(self, firing: Firing) -> Run | None:
         """The run; None if the rule is paused, or another worker has it."""
-        run = await self.transact(lambda tx: self._open(tx, firing))
+        try:
+            run = await self.transact(lambda tx: self._open(tx, firing))
+        except OSError:
+            if (run := self._without_store(firing)) is None:
+                raise
         if run is not None and run.result is Status.RUNNING:
             return await self._execute(run, firing.rule, firing.call)
         if run is not None:
@@ -87,9 +104,31 @@ class Runner:
         run = await self.transact(claim)
         return run and await self._execute(run, listed.rule, self.calls.get(listed.call or ""))
 
+    def _without_store(self, firing: Firing) -> Run | None:
+        """An outage must not swallow a page: a live call's P1 actions need no grant and no card."""
+        rule, action = firing.rule, self.actions.get(firing.rule.action)
+        live = firing.call is not None and firing.claim is None and firing.replay_of is None
+        if (
+            not live
+            or rule.id in self._seen_paused
+            or action is None
+            or action.power is not Power.P1
+        ):
+            return None
+        gear = rule.gear.cap(self.max_gear)
+        ruling = rule_on(gear, action.power, granted=False, may_escalate=self.may_escalate)
+        if ruling.status is not Status.EXECUTED:
+            return None
+        run_id = Transaction(self.store, self.clock()).new_id()
+        return firing.as_run(run_id, self.clock(), gear=ruling.gear, status=Status.RUNNING)
+
     def _open(self, tx: Transaction, firing: Firing) -> Run | None:
         rule = firing.rule
-        if is_paused(tx, rule) or not firing.claim(tx):
+        if is_paused(tx, rule):
+            self._seen_paused.add(rule.id)
+            return None
+        self._seen_paused.discard(rule.id)
+        if firing.claim is not None and not firing.claim(tx):
             return None
         power = self.actions[rule.action].power if rule.action in self.actions else Power.P3
         gear = rule.gear.cap(self.max_gear)
@@ -108,19 +147,14 @@ class Runner:
                 run=run_id,
                 call=firing.call.id if firing.call else None,
             ).id
-        run = Run(
-            id=run_id,
-            at=tx.now,
-            rule=rule.id,
-            action=rule.action,
-            room=firing.room,
-            trigger=dict(firing.trigger),
+        run = firing.as_run(
+            run_id,
+            tx.now,
             gear=ruling.gear,
             status=Status.GATE_REQUIRED if ruling.escalate else result,
             underlying=result if ruling.escalate else None,
             card=card,
             escalation=approvals.escalate(tx, rule, gear) if ruling.escalate else None,
-            replay_of=firing.replay_of,
         )
         _record(tx, run)
         return run

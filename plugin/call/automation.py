@@ -137,7 +137,7 @@ class CallAutomation(Engine):
             try:
                 runs = await firing
             except OSError as error:
-                logger.error("no rule can run while the store is away: %s", error)
+                logger.error("a rule could not run, since the store is away: %s", error)
                 return
             if not call.staged and any(run.result is Status.STAGED for run in runs):
                 call.staged = True

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import inspect
+import math
 from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass
 from enum import Enum, auto
@@ -41,6 +42,7 @@ class Hold:
         self._speeches: dict[SpeechHandle, _Speech] = {}
         self._changed = Pulse()
         self._ours = False
+        self._played_at = -math.inf
         self._interruption = session.options.interruption
         self._deaf = self._interruption["discard_audio_if_uninterruptible"]
         wiring.on(session, "speech_created", self._speech_created)
@@ -89,7 +91,9 @@ class Hold:
 
     def spoke_since(self, moment: float) -> bool:
         """Whether any speech is on its way, or was made since `moment` and not cut off."""
-        return self._session.current_speech is not None or any(
+        if self._session.current_speech is not None or self._played_at >= moment:
+            return True
+        return any(
             handle.scheduled and not handle.interrupted and speech.created_at >= moment
             for handle, speech in self._speeches.items()
         )
@@ -140,6 +144,7 @@ class Hold:
         async def gated(value: Any) -> None:
             handle = self._session.current_speech
             await self._changed.until(lambda: self._may_play(handle))
+            self._played_at = asyncio.get_running_loop().time()
             await capture(value)
 
         return gated

@@ -1,10 +1,12 @@
-"""Printing, and the options that every command shares."""
+"""What the commands share: printing, common options and stopping."""
 
 from __future__ import annotations
 
+import contextlib
 import json
+import signal
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Annotated
 
 import typer
@@ -19,6 +21,14 @@ StoreOption = Annotated[
         help="A SQLite path or redis:// URL. Default: $PICKUP_STORE, else your data folder."
     ),
 ]
+
+
+@contextlib.contextmanager
+def until_stopped() -> Iterator[None]:
+    """Treat SIGTERM as Ctrl-C, so that a long-running command closes what it has open."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with contextlib.suppress(KeyboardInterrupt):
+        yield
 
 
 def printable(value: object) -> str:

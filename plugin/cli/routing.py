@@ -1,7 +1,6 @@
 """`pickup budget`, `route` and `tasks`."""
 
 import asyncio
-import contextlib
 import dataclasses
 import os
 from pathlib import Path
@@ -17,7 +16,7 @@ from ..routing.spending import report
 from ..routing.tasks import RESULTS, read_tasks
 from ..store import AnyStore, open_store
 from ..store.sqlite import SQLiteStore
-from .output import AsJson, StoreOption, complain, say, say_json, table
+from .output import AsJson, StoreOption, complain, say, say_json, table, until_stopped
 
 Config = Annotated[Path | None, typer.Option(help="A models.yaml. Default: ./models.yaml, if any.")]
 BudgetName = Annotated[
@@ -113,7 +112,7 @@ def run_tasks(
             else:
                 await router.tasks.run()
 
-    with contextlib.suppress(KeyboardInterrupt):
+    with until_stopped():
         asyncio.run(work())
 
 

@@ -16,7 +16,7 @@ from ..automation.rules import EventTrigger, parse_rules
 from ..compose import Automation, RouterLLM
 from ..files import read_yaml
 from .identity import account
-from .output import AsJson, StoreOption, complain, say, say_json, table
+from .output import AsJson, StoreOption, complain, say, say_json, table, until_stopped
 
 _T = TypeVar("_T")
 
@@ -167,7 +167,7 @@ def run_scheduler(
         async with router or contextlib.nullcontext():
             await automation.run()
 
-    with contextlib.suppress(KeyboardInterrupt):
+    with until_stopped():
         using(automation, work)
 
 

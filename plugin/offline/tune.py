@@ -47,10 +47,16 @@ def tune(calls: Calls, start: Thresholds, cap: float) -> dict[str, Any]:
         return evaluate([(call, replay(trace, options, reader)) for call, trace in some])
 
     cost = functools.cache(lambda options: _cost(measure(searched, options), cap))
-    best = start
-    for name, values in [*_GRID.items()] * _ROUNDS:
-        changes: list[dict[str, Any]] = [{name: value} for value in values]
-        best = min([best, *(replace(best, **change) for change in changes)], key=cost)
+
+    def descend(order: list[str]) -> Thresholds:
+        best = start
+        for name in order * _ROUNDS:
+            changes: list[dict[str, Any]] = [{name: value} for value in _GRID[name]]
+            best = min([best, *(replace(best, **change) for change in changes)], key=cost)
+        return best
+
+    # Two thresholds can mend the same mistake, and whichever is tried first would keep the job.
+    best = min(descend([*_GRID]), descend([*reversed(_GRID)]), key=cost)
 
     before, after = measure(held_out, start), measure(held_out, best)
     notes = []

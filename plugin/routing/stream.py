@@ -157,7 +157,8 @@ class RoutedStream(llm.LLMStream):
         error = llm.LLMError(
             timestamp=time.time(), label=self._owner.label, error=failure, recoverable=True
         )
-        self._owner.emit("error", error)
+        for listener in {self._router, self._owner}:
+            listener.emit("error", error)
 
     def _say(self, line: str, *, after_speech: bool) -> None:
         content = f"{' ' * after_speech}{line}{' ' * self.crisis}"
