@@ -16,7 +16,7 @@ MAX_CUE_FILE = 200_000
 _HUMAN, _VM, _IVR = "human", "machine-vm", "machine-ivr"
 _DEAD, _SCREENER, _WAIT = "machine-unavailable", "machine-screening", "wait"
 _MACHINES = (_VM, _IVR, _DEAD, _SCREENER, "machine-fax", _WAIT)
-_KINDS = (_HUMAN, *_MACHINES, "recording", "hello", "reply", "opening")
+_KINDS = (_HUMAN, *_MACHINES, "recording", "tone", "hello", "reply", "opening")
 
 _DECISIVE = 3
 _MARGIN = 2  # by which a machine's cues must outweigh a person's, or the other way round
@@ -70,6 +70,8 @@ def _scores(hits: list[Hit]) -> Counter[str]:
         if hit.weight > shared:
             scores[hit.kind] += hit.weight - shared
             last[hit.kind] = hit
+    if "tone" in scores:  # "after the beep" is a mailbox, unless a screener or a menu says it
+        scores.update({_VM: 2, "recording": 1})
     return scores
 
 
@@ -84,7 +86,8 @@ def _weigh(hits: list[Hit], start: int, end: int) -> Reading:
     if machine and weight - person >= _MARGIN:
         return Reading(AMDCategory(machine), min(0.99, 0.7 + 0.04 * (weight - person)))
     # Hints alone do not outweigh words that only a person says, if those come last.
-    margin = 1 if machine is None and hits[-1].kind == _HUMAN else _MARGIN
+    hinted = machine is None and not scores["recording"]
+    margin = 1 if hinted and hits[-1].kind == _HUMAN else _MARGIN
     if person >= _DECISIVE and person - weight >= margin:
         return Reading(AMDCategory.HUMAN, min(0.95, 0.75 + 0.05 * (person - weight)))
     return _short_answer(hits, start, end) if weight == 0 else _UNSURE
@@ -105,13 +108,14 @@ def _likeliest_machine(hits: list[Hit], scores: Counter[str]) -> tuple[str | Non
         if scores[_IVR] > max(scores[kind] for kind in clear) + _MARGIN:
             return _IVR, weight
     # Otherwise the last strong word stands: "...the mailbox of Sam. It is full."
-    said = [hit for hit in hits if hit.kind in clear]
-    return max(said, key=lambda hit: (hit.weight >= _DECISIVE, hit.end)).kind, weight
+    said = [hit for hit in hits if (_VM if hit.kind == "tone" else hit.kind) in clear]
+    last = max(said, key=lambda hit: (hit.kind != "tone" and hit.weight >= _DECISIVE, hit.end))
+    return (_VM if last.kind == "tone" else last.kind), weight
 
 
 def _picked_up(hits: list[Hit], end: int) -> bool:
     """Whether the text ends with somebody cutting in on the recording."""
-    last = max(i for i, hit in enumerate(hits) if hit.kind in (*_MACHINES, "recording"))
+    last = max(i for i, hit in enumerate(hits) if hit.kind in (*_MACHINES, "recording", "tone"))
     for position in range(last + 1, len(hits)):
         if hits[position].kind == "hello":
             return _weigh(hits[position:], hits[position].start, end).confidence > 0.8

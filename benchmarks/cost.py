@@ -25,6 +25,7 @@ ANSWER = "Certainly, and here is what you should know about that, put as briefly
 TASK = "List the lasting facts that this excerpt gives about the speaker."
 SLOW_EVERY = 3  # one turn in three is slow enough for a lead
 
+ALL = {"routed": True, "compress": True, "batch": True, "lead": True}
 VARIANTS = {
     "Baseline: all on the high tier": {},
     "Baseline whose instructions change each turn": {"restless": True},
@@ -32,7 +33,9 @@ VARIANTS = {
     "Compression alone": {"routed": True, "compress": True},
     "Batching alone": {"routed": True, "batch": True},
     "The lead alone": {"routed": True, "lead": True},
-    "All together": {"routed": True, "compress": True, "batch": True, "lead": True},
+    "All together": ALL,
+    'All together, `context_budgets={"high": 2000}`': ALL | {"budget": 2000},
+    "The same without the lead": ALL | {"budget": 2000, "lead": False},
 }
 
 
@@ -42,7 +45,8 @@ def bill(tier: str, model: kit.FakeLLM) -> float:
     for request in model.requests:
         prompt = "\n".join(map(text_of, request.chat_ctx.items))
         tokens = sum(map(estimate_tokens, request.chat_ctx.items))
-        shared = max((len(os.path.commonprefix([prompt, old])) for old in seen[-8:]), default=0)
+        prefixes = (os.path.commonprefix([prompt, old]) for old in seen[-8:])  # noqa: RUF071
+        shared = max(map(len, prefixes), default=0)
         hit = int(tokens * shared / len(prompt)) // CACHE_STEP * CACHE_STEP
         hit = hit if hit >= CACHE_FROM else 0
         written = request.usage.completion_tokens if request.usage else 0
@@ -68,9 +72,10 @@ def answer(context: llm.ChatContext) -> kit.FakeLLMResponse:
     return kit.FakeLLMResponse(content=ANSWER, ttft=0.4 if turn % SLOW_EVERY else 2)
 
 
-async def call(turns: int, **levers: bool) -> float:
+async def call(turns: int, **levers: int) -> float:
     tiers = {tier: kit.FakeLLM(default=answer) for tier in PRICES}
-    limits = {} if levers.get("compress") else {"context_budgets": {"high": 10**9}}
+    budget = levers.get("budget") if levers.get("compress") else 10**9
+    limits = {"context_budgets": {"high": budget}} if budget else {}
     router = pickup.RouterLLM(**tiers, store=":memory:", crisis_detector=None, **limits)
     model = router if levers.get("routed") else tiers["high"]
     session = kit.ScriptedCallee([]).session(llm=model)

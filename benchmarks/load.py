@@ -74,7 +74,8 @@ async def simultaneous(count: int = 500) -> None:
         right = sum(await calls)
         share = (time.process_time() - cpu) / (5 * count)
         print(
-            f"{count} sessions, AMD {detect}: {right} right, {share:.2%} of a core each, +{grown:.0f} MB"
+            f"{count} sessions, AMD {detect}: {right} right, "
+            f"{share:.2%} of a core each, +{grown:.0f} MB"
         )
         open_calls = asyncio.Semaphore(0)
     await asyncio.sleep(1)

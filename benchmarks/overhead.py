@@ -83,7 +83,8 @@ def meter() -> None:
             counter.apply(event)
         each = (time.perf_counter() - began) / count
         print(
-            f"meter, {count:,} events: {each * 1e6:.1f} µs each, checkpoint {len(counter.checkpoint())} bytes"
+            f"meter, {count:,} events: {each * 1e6:.1f} µs each, "
+            f"checkpoint {len(counter.checkpoint())} bytes"
         )
 
 

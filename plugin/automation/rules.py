@@ -134,7 +134,7 @@ def parse_rules(data: object) -> list[Rule]:
         raise ValueError("expected the key 'rules', with a list under it")
     if unknown := [key for key in data if key not in ("rules", "version")]:
         raise ValueError(f"{unknown[0]}: unknown key")
-    if data.get("version", VERSION) != VERSION:
+    if str(data.get("version", VERSION)) != str(VERSION):
         raise ValueError(f"version: {data['version']!r} is not known; upgrade pickup")
     entries = [] if data["rules"] is None else data["rules"]
     if not isinstance(entries, list) or len(entries) > MAX_RULES:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import time
 from collections import Counter
@@ -16,6 +17,11 @@ def _zone(name: str) -> tzinfo:
         return timezone.utc if name == "UTC" else ZoneInfo(name)
     except (KeyError, ValueError, OSError):
         raise ValueError(f"timezone {name!r} is not known; try 'Europe/Paris'") from None
+
+
+@functools.lru_cache(maxsize=8)
+def _day(second: int, zone: str) -> str:
+    return datetime.fromtimestamp(second, _zone(zone)).date().isoformat()
 
 
 def check_number(name: str, value: object, *, most: float = math.inf) -> None:
@@ -42,7 +48,7 @@ class BudgetConfig:
         return tokens / self.daily_tokens if self.daily_tokens else max(1.0, self.hard_stop_ratio)
 
     def day(self, now: float) -> str:
-        return datetime.fromtimestamp(now, _zone(self.timezone)).date().isoformat()
+        return _day(int(now), self.timezone)
 
 
 class BudgetGuard:

@@ -14,11 +14,11 @@ from .scenes import Tier, place
 
 
 def _short_for(key: str) -> BeforeValidator:
-    return BeforeValidator(lambda value: value if isinstance(value, dict) else {key: value})
+    return BeforeValidator(lambda value: value if isinstance(value, dict) else {key: value or ""})
 
 
 def _no_flag(value: object) -> object:
-    if isinstance(value, bool):
+    if value is None or isinstance(value, bool):
         raise ValueError("expected a number")
     return value
 
@@ -59,7 +59,7 @@ class _Scene(_Section):
 
 
 class _Budget(_Section):
-    daily_tokens: _Count | None = None
+    daily_tokens: Annotated[_Count | None, BeforeValidator(_no_flag)] = None
     warn_ratio: Annotated[_Number, Field(le=1)] = 0.8
     hard_stop_ratio: Annotated[_Number, Field(le=1)] = 0.95
     timezone: _Text = "UTC"
@@ -71,7 +71,7 @@ _Empty = BeforeValidator(lambda value: {} if value is None else value)
 
 
 class ModelsFile(_Section):
-    version: Literal[1] = 1
+    version: Literal[1, "1"] = 1
     tiers: dict[Literal["high", "standard", "low"], Annotated[_Model, _short_for("model")]] = Field(
         min_length=1
     )

@@ -112,7 +112,7 @@ class View:
 
     def room(self, budget: int) -> int:
         """Tokens left for the conversation. Long instructions never squeeze it out altogether."""
-        return max(budget - self.fixed, budget // 4, 1)
+        return max(budget - self.fixed, budget // 2, 1)
 
     def fitted(self, budget: int) -> tuple[list[llm.ChatItem], int]:
         """The items to send, and their price."""

@@ -104,6 +104,8 @@ class ModelRouter:
 
     def skipped_from(self, scene: Scene | str, estimate: int) -> float:
         """The least committed figure at which a request is skipped, and so reserves nothing."""
+        if self.providers and self.placement(scene).floor is not Tier.NONE:
+            return math.inf
         steps = [0]
         if self.guard is not None and (daily := self.guard.config.daily_tokens) < math.inf:
             tight = math.ceil(min(daily * self.guard.config.hard_stop_ratio, 1e18))

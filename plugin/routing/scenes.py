@@ -70,7 +70,7 @@ SPOKEN = frozenset({Scene.DIALOGUE_MAIN, Scene.PROACTIVE_MESSAGE, Scene.CRISIS})
 
 # Limits on cost and latency, far below any model's window.
 CONTEXT_BUDGET: Mapping[Tier, int] = MappingProxyType(
-    {Tier.HIGH: 8000, Tier.STANDARD: 4000, Tier.LOW: 2000, Tier.NONE: 0}
+    {Tier.HIGH: 4000, Tier.STANDARD: 3000, Tier.LOW: 2000, Tier.NONE: 0}
 )
 
 
