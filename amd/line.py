@@ -13,6 +13,8 @@ from . import events as ev
 from .signals import ToneDetector
 from .tones import HOP
 
+_MISSED = "words"
+_LONGEST_MISSED = 4.0  # after this long, a steady sound begins to count as noise
 _QUIET_AFTER = 0.25  # longer than the gaps inside a word
 _BELOW_SPEECH = 10 ** (-28 / 10)
 _ABOVE_NOISE = 10 ** (9 / 10)
@@ -26,7 +28,7 @@ class Line:
         self._tones: ToneDetector | None = None
         self._voices: set[str] = set()
         self._speaking = False
-        self._began_at = self._loud_at = -math.inf
+        self._began_at = self._loud_at = self._active_at = self._missed_until = -math.inf
         self._paused = False
         """Voice activity is still reported, but the audio says that speech has stopped."""
         self._in_tone = False
@@ -50,6 +52,12 @@ class Line:
         if not self._in_tone:
             self._start(now)
 
+    def words_heard(self, now: float) -> None:
+        """If no VAD has ever fired and the line is loud, the speech that it missed is going on."""
+        if self._began_at == -math.inf and now - self._active_at < _QUIET_AFTER / 2:
+            self._missed_until = now + _LONGEST_MISSED
+            self.voice_started(_MISSED, now)
+
     def voice_ended(self, source: str, ago: float, now: float) -> None:
         unannounced = self._began_at == -math.inf and source not in self._voices
         self._voices.discard(source)
@@ -72,7 +80,12 @@ class Line:
     def _level(self, level: float, now: float) -> None:
         if self._in_tone:
             return
-        self._noise = max(1e-9, min(level, self._noise * _NOISE_RISE))
+        missed = _MISSED in self._voices and now < self._missed_until
+        self._noise = max(1e-9, min(level, self._noise * (1 if missed else _NOISE_RISE)))
+        if level > max(_AUDIBLE, self._noise * _ABOVE_NOISE):
+            self._active_at = now
+        elif _MISSED in self._voices and now - self._active_at >= 2 * _QUIET_AFTER:
+            self.voice_ended(_MISSED, now - self._active_at, now)
         loud = level > self._peak * _BELOW_SPEECH
         if self._speaking:
             self._peak = max(self._peak, level)
@@ -88,7 +101,7 @@ class Line:
 
     def _tone(self, tone: ev.Tone, now: float) -> None:
         start = now - tone.ago - tone.duration
-        self._in_tone = tone.kind == "onset" or (tone.kind == "fax" and self._in_tone)
+        self._in_tone = self._tones is not None and self._tones.sounding is not None
         if tone.ago < 0.5:  # not a late ruling on an old tone
             if self._began_at >= start - 0.05:
                 self._speaking, self._paused = False, bool(self._voices)

@@ -43,18 +43,18 @@ class ToneDetector:
         self.finder = ToneFinder(sample_rate)
         self._history: deque[Burst] = deque(maxlen=8)
         self._undecided: tuple[Burst, float] | None = None
-        self._sounding: Burst | None = None
+        self.sounding: Burst | None = None
 
     def push(self, pcm: bytes | memoryview) -> list[Tone]:
         tones = []
         for burst in self.finder.push(pcm):
             kind = self._finished(burst) if burst.over else self._ongoing(burst)
             if kind is not None:
-                self._sounding = None if burst.over else burst
+                self.sounding = None if burst.over else burst
                 tones.append(self._tone(kind, burst))
-        if self._sounding and not self.finder.in_tone:
-            tones.append(self._tone("other", self._sounding))
-            self._sounding = None
+        if self.sounding and not self.finder.in_tone:
+            tones.append(self._tone("other", self.sounding))
+            self.sounding = None
         if self._undecided and self.finder.now >= self._undecided[1]:
             tones.append(self._tone("beep", self._undecided[0]))
             self._undecided = None

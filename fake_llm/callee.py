@@ -13,7 +13,8 @@ from livekit import rtc
 from livekit.agents import AgentSession
 from livekit.agents.voice import io
 
-from .providers import Captions, Loudspeaker, ScriptedSTT, ScriptedTTS, ScriptedVAD, Utterance
+from .outputs import Captions, Loudspeaker, Utterance
+from .providers import ScriptedSTT, ScriptedTTS, ScriptedVAD
 from .room import FakeAPI, FakeRoom
 from .script import SAMPLE_RATE, Answer, HangUp, Speech, Step, WaitForAgent
 
@@ -64,7 +65,7 @@ class ScriptedCallee(io.AudioInput):
 
     def session(self, **options: Any) -> AgentSession[Any]:
         """A session on this line. Any `AgentSession` option replaces its scripted default."""
-        turns = {"turn_detection": "vad", "interruption": {"resume_false_interruption": False}}
+        turns = {"turn_detection": "vad"}
         defaults: dict[str, Any] = {
             "stt": self._stt,
             "tts": ScriptedTTS(),

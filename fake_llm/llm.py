@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import re
+import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
@@ -111,6 +112,7 @@ class _Stream(llm.LLMStream):
         if self._fake.hang:
             await asyncio.Event().wait()
         response = self._fake.response_to(self._chat_ctx)
+        began = time.perf_counter()
         await asyncio.sleep(response.ttft)
         words = re.findall(r"\s*\S+\s*", response.content)
         rest = max(0.0, response.duration - response.ttft)
@@ -121,6 +123,8 @@ class _Stream(llm.LLMStream):
             await asyncio.sleep(rest)
         if response.tool_calls:
             self._send(tool_calls=response.tool_calls)
+        if time.perf_counter() == began:  # LiveKit divides the usage by the stream's duration
+            await asyncio.sleep(0.0001)
         prompt = sum(map(estimate_tokens, self._chat_ctx.items))
         calls = "".join(call.name + call.arguments for call in response.tool_calls)
         completion = estimate_tokens(response.content + calls)

@@ -1,12 +1,9 @@
-"""Scripted stand-ins for a VAD, speech-to-text, a voice and a loudspeaker."""
+"""Scripted stand-ins for a VAD, speech-to-text and a voice."""
 
 from __future__ import annotations
 
 import asyncio
-import time
-from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 from livekit import rtc
@@ -19,7 +16,6 @@ from livekit.agents import (
     utils,
     vad,
 )
-from livekit.agents.voice import io
 
 from .script import SAMPLE_RATE
 
@@ -121,79 +117,3 @@ class _TTSStream(tts.ChunkedStream):
         seconds = _SECONDS_PER_WORD * max(1, len(self.input_text.split()))
         output_emitter.push(b"\x00\x01" * round(seconds * SAMPLE_RATE))
         output_emitter.flush()
-
-
-@dataclass
-class Utterance:
-    """One stretch of the agent's audio, in seconds from the start of the script."""
-
-    start: float
-    end: float
-    text: str = ""
-    interrupted: bool = False
-
-
-class Captions(io.TextOutput):
-    def __init__(self) -> None:
-        super().__init__(label="ScriptedCallee", next_in_chain=None)
-        self.text = ""
-        self.unclaimed: deque[str] = deque()
-        self.listener: Callable[[], None] = lambda: None
-
-    async def capture_text(self, text: str) -> None:
-        self.text += text
-        self.unclaimed.append(text)
-        self.listener()
-
-    def flush(self) -> None:
-        pass
-
-
-class Loudspeaker(io.AudioOutput):
-    """Plays in loop time, and notes what was heard and when."""
-
-    def __init__(self, clock: Callable[[], float], captions: Captions) -> None:
-        super().__init__(
-            label="ScriptedCallee", capabilities=io.AudioOutputCapabilities(pause=False)
-        )
-        self.heard: list[Utterance] = []
-        self.playing: Utterance | None = None
-        self._clock, self._captions = clock, captions
-        self._timer: asyncio.TimerHandle | None = None
-        captions.listener = self._claim_text
-
-    async def capture_frame(self, frame: rtc.AudioFrame) -> None:
-        await super().capture_frame(frame)
-        now = self._clock()
-        if self.playing is None:
-            self.playing = Utterance(now, now)
-            self.heard.append(self.playing)
-            self._claim_text()
-            self.on_playback_started(created_at=time.time())
-        self.playing.end = max(self.playing.end, now) + frame.duration
-
-    def flush(self) -> None:
-        super().flush()
-        if self.playing is None:
-            self._captions.unclaimed.clear()
-        elif self._timer is None:
-            left = self.playing.end - self._clock()
-            self._timer = asyncio.get_running_loop().call_later(left, self._finish, False)
-
-    def clear_buffer(self) -> None:
-        self._finish(True)
-        self._captions.unclaimed.clear()
-
-    def _claim_text(self) -> None:
-        while self.playing is not None and self._captions.unclaimed:
-            self.playing.text += self._captions.unclaimed.popleft()
-
-    def _finish(self, interrupted: bool) -> None:
-        if self._timer is not None:
-            self._timer.cancel()
-        played, self.playing, self._timer = self.playing, None, None
-        if played is not None:
-            played.end, played.interrupted = min(played.end, self._clock()), interrupted
-            played.text = played.text.strip()
-            position = played.end - played.start
-            self.on_playback_finished(playback_position=position, interrupted=interrupted)

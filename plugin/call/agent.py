@@ -107,7 +107,7 @@ class RoutedAgentMixin(_Base):
     def _filler(self, router: RouterLLM) -> str | None:
         if not self.fillers:
             return None
-        router.announce(router.router.route(Scene.FILLER))
+        router.core.announce(router.core.router.route(Scene.FILLER))
         others = [line for line in self.fillers if line != self._last_filler]
         self._last_filler = random.choice(others or self.fillers)
         return self._last_filler
@@ -119,4 +119,5 @@ class RoutedAgent(RoutedAgentMixin, Agent):
 
 def _no_lead(call: Call) -> bool:
     verdict = call.amd.verdict if call.amd else None
-    return call.in_crisis or call.held_turn or bool(verdict and verdict.category not in SPOKEN_TO)
+    maybe_machine = call.amd is not None and not (verdict and verdict.category in SPOKEN_TO)
+    return call.in_crisis or call.held_turn or maybe_machine

@@ -22,7 +22,7 @@ from ..amd.classifier import Driver, emit_safely
 from ..amd.detector import Detector, Output
 from ..amd.judge import PROMPT
 from ..amd.thresholds import Thresholds, check_seconds
-from ..amd.verdict import DEAD_ENDS, SPOKEN_TO, Reader
+from ..amd.verdict import DEAD_ENDS, Reader
 from ..log import logger
 from ..routing import Scene
 from ..routing.llm import RouterLLM
@@ -88,14 +88,14 @@ class AMD(rtc.EventEmitter[Literal["amd_prediction"]]):
             interrupt_on_machine, ivr_detection, probe or None, probe_after, screener_reply
         )
         self._early_media, self._ring_timeout = early_media, ring_timeout
-        self.leg = Leg(room, participant_identity or None, api)
+        self._leg = Leg(room, participant_identity or None, api)
         self._wiring, self._changed = Wiring(), Pulse()
         self._record: CallRecord | None = None
         self._responder: Responder | None = None
-        self._mailbox = Mailbox(self._driver, self._changed, lambda: self._gone)
+        self._mailbox = Mailbox(self._driver, self._changed, lambda: self._entered().gone)
         self._one_message = asyncio.Lock()
         self._cleanup: asyncio.Task[None] | None = None
-        self._gone = self._attached = False
+        self._attached = False
         if trace is not None:
             self._driver.log = []
 
@@ -109,7 +109,7 @@ class AMD(rtc.EventEmitter[Literal["amd_prediction"]]):
             raise RuntimeError("an AMD serves one call; make another for the next")
         loop, session = asyncio.get_running_loop(), self._session
         self._call = watch(session)
-        self._record = CallRecord(loop.time())
+        self._record = CallRecord(loop.time(), self._driver, self._leg, self._changed)
         self._span = telemetry.detection_span()
         if self._reader is read_greeting:
             loop.run_in_executor(None, read_greeting, "")
@@ -119,11 +119,11 @@ class AMD(rtc.EventEmitter[Literal["amd_prediction"]]):
         self._wiring.defer(ringing.cancel)
 
         linked = session.room_io.linked_participant if room_of(session) else None
-        self.leg.identity = self.leg.identity or (linked.identity if linked else None)
+        self._leg.identity = self._leg.identity or (linked.identity if linked else None)
         # A second leg's verdict must not silence the agent for the person on the first.
-        if linked is None or linked.identity == self.leg.identity:
+        if linked is None or linked.identity == self._leg.identity:
             self._responder = Responder(session, self._wiring, self._detector, self._manners)
-            self._call.amd, self._call.held_turn = self, True
+            self._call.amd, self._call.record, self._call.held_turn = self, self._record, True
         if agent_of(session) is None:
             self._wiring.on(session, "agent_state_changed", lambda _: self._attach())
         else:
@@ -186,7 +186,7 @@ class AMD(rtc.EventEmitter[Literal["amd_prediction"]]):
         self._entered().hung_up = True
         self._push(ev.CallEnded("hung_up"))
         try:
-            removed = await self.leg.hang_up()
+            removed = await self._leg.hang_up()
         except Exception as error:
             logger.warning("the server did not hang up (%s)", type(error).__name__)
             removed = False
@@ -196,9 +196,7 @@ class AMD(rtc.EventEmitter[Literal["amd_prediction"]]):
 
     def outcome(self) -> dict[str, Any]:
         """The call so far, ready for JSON. It holds none of the callee's words."""
-        return self._entered().to_json(
-            self._driver, self.leg.identity, self._mailbox.started_at, self._call.tags
-        )
+        return self._entered().to_json(self._mailbox.started_at, self._call.tags)
 
     async def aclose(self) -> None:
         """Stop listening now, and give the session its speech back."""
@@ -206,28 +204,6 @@ class AMD(rtc.EventEmitter[Literal["amd_prediction"]]):
             self._driver.push(ev.CallEnded("closed"))
         if self._cleanup is not None:
             await asyncio.shield(self._cleanup)
-
-    # The next two serve the call wiring, and are not for users.
-
-    def stands(self, category: AMDCategory) -> bool:
-        """Whether this is the verdict, and no person's words are about to overturn it."""
-        pending = self._detector.turn.pending
-        overturned = pending is not None and pending.is_human and category not in SPOKEN_TO
-        return self._detector.category is category and not overturned
-
-    async def spoken_by_machine(self) -> bool:
-        """Whether the latest turn, once judged, was a machine's."""
-        detector = self._detector
-        if detector.category is AMDCategory.HUMAN and detector.turn.pending is None:
-            return False
-        await self._changed.until(
-            lambda: detector.finished or (detector.verdict and not detector.turn.open)
-        )
-        return self._entered().last_turn not in SPOKEN_TO and not self._outlived()
-
-    def _outlived(self) -> bool:
-        """Whether the call went on after detection, so that anybody may be speaking by now."""
-        return self._detector.finished and not self._gone
 
     def _entered(self) -> CallRecord:
         if self._record is None:
@@ -246,8 +222,8 @@ class AMD(rtc.EventEmitter[Literal["amd_prediction"]]):
             if model is model_of(self._session, "llm"):
                 # A session closes after a few errors of its LLM, and would count ours too.
                 self._wiring.on(model, "error", lambda _: setattr(self._driver, "llm", None))
-        self.leg.room = self.leg.room or room_of(self._session)
-        self.leg.follow(self._wiring, self._joined, self._push)
+        self._leg.room = self._leg.room or room_of(self._session)
+        self._leg.follow(self._wiring, self._joined, self._push)
 
     def _joined(self, participant: rtc.RemoteParticipant | None, answered: bool) -> None:
         detector = self._detector
@@ -281,7 +257,7 @@ class AMD(rtc.EventEmitter[Literal["amd_prediction"]]):
 
     def _push(self, event: ev.Event) -> None:
         if isinstance(event, ev.CallEnded):
-            self._gone = True
+            self._entered().gone = True
             if self._responder and self._responder.hold.holding and not self._detector.finished:
                 self._responder.hold.drop_everything()
         self._driver.push(event)
@@ -314,6 +290,7 @@ class AMD(rtc.EventEmitter[Literal["amd_prediction"]]):
                 telemetry.verdict(self._span, output, previous)
                 emit_safely(self, "amd_prediction", output)
                 if self._responder is not None:
+                    self._call.held_turn = True
                     self._call.publish("amd_prediction", output)
 
     async def _clean_up(self) -> None:

@@ -43,8 +43,8 @@ class AttachedCall:
 
     @property
     def leg(self) -> Leg:
-        if self.amd is not None:
-            return self.amd.leg
+        if self.events.record is not None:
+            return self.events.record.leg
         room = room_of(self.session)
         linked = self.session.room_io.linked_participant if room else None
         return Leg(room, linked.identity if linked else None, None)
@@ -56,12 +56,13 @@ class AttachedCall:
         return self._room or ""
 
     def stands(self, trigger: Mapping[str, Any]) -> bool:
-        if trigger.get("source") != "amd" or self.amd is None or self.amd.verdict is None:
+        record = self.events.record
+        if trigger.get("source") != "amd" or record is None or not record.verdicts:
             return True
         about = (
             trigger.get("type") if trigger.get("type") in _CATEGORIES else trigger.get("verdict")
         )
-        return about is None or self.amd.stands(AMDCategory(about))
+        return about is None or record.stands(AMDCategory(about))
 
     def tag(self, label: str) -> None:
         if label not in self.events.tags:
@@ -111,7 +112,9 @@ class CallAutomation(Engine):
         def decided(decision: RouteDecision) -> None:
             if decision.scene in SPOKEN and (router := call.events.router) is not None:
                 size = {"context_tokens": decision.context_tokens}
-                ratio = {"budget_ratio": router.ledger.ratio() if router.has_budget else None}
+                ratio = {
+                    "budget_ratio": router.core.ledger.ratio() if router.core.has_budget else None
+                }
                 self._spawn(call, self.observe(call.room, size, call=call))
                 self._spawn(call, self.observe(call.room, ratio, shared=True, call=call))
 

@@ -152,7 +152,12 @@ class Ear:
 
     def _transcript(self, event: UserInputTranscribedEvent) -> None:
         if not self._own_words:
-            self.push(ev.Words(event.transcript, event.is_final))
+            self._words(event.transcript, event.is_final)
+
+    def _words(self, text: str, final: bool) -> None:
+        if text.strip():
+            self._line.words_heard(self._loop.time())
+            self.push(ev.Words(text, final))
 
     def _item(self, event: ConversationItemAddedEvent) -> None:
         if isinstance(event.item, llm.ChatMessage) and event.item.role == "user":
@@ -191,7 +196,7 @@ class Ear:
             async with _fed(stream, feed):
                 async for event in stream:
                     if event.type in kinds and event.alternatives:
-                        self.push(ev.Words(event.alternatives[0].text, event.type is kinds[1]))
+                        self._words(event.alternatives[0].text, event.type is kinds[1])
         finally:
             self._own_words = False  # the session's transcripts take over
 

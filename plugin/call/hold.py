@@ -151,7 +151,7 @@ class Hold:
 
     def _gate_llm(self, llm_node: Callable[..., Any]) -> Callable[..., Awaitable[object]]:
         async def gated(*arguments: object) -> object:
-            handle = current_speech.get()
+            handle = next((h for h in self._speeches if h.id == current_speech.get()), None)
             if self._about(handle).automatic:
                 await self._changed.until(lambda: self._replies in (Replies.PLAY, Replies.PREPARE))
             result = llm_node(*arguments)

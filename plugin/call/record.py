@@ -1,4 +1,4 @@
-"""What happened on one call, for the user's dialler."""
+"""Where one call's detection stands: for the user's dialler, and for the other wiring."""
 
 from __future__ import annotations
 
@@ -8,6 +8,9 @@ from typing import Any
 from ..amd import AMDCategory, AMDPredictionEvent
 from ..amd.classifier import Driver
 from ..amd.detector import Output
+from ..amd.verdict import SPOKEN_TO
+from .leg import Leg
+from .wiring import Pulse
 
 OUTCOME_VERSION = 1
 _NO_VERDICT = AMDPredictionEvent(category=AMDCategory.UNCERTAIN, reason="closed")
@@ -16,6 +19,9 @@ _NO_VERDICT = AMDPredictionEvent(category=AMDCategory.UNCERTAIN, reason="closed"
 @dataclass
 class CallRecord:
     began_at: float
+    driver: Driver
+    leg: Leg
+    changed: Pulse
     verdicts: list[tuple[float, AMDPredictionEvent]] = field(default_factory=list)
     first: AMDPredictionEvent | None = None
     """The first verdict other than `wait` that stood when a turn was over."""
@@ -23,6 +29,8 @@ class CallRecord:
     ended_at: float | None = None
     message_delivered: bool = False
     hung_up: bool = False
+    gone: bool = False
+    """The call itself has ended, not just its detection."""
 
     @property
     def last(self) -> AMDPredictionEvent:
@@ -35,15 +43,32 @@ class CallRecord:
         elif self.first is None and self.last.category is not AMDCategory.WAIT:
             self.first = self.last
 
-    def to_json(
-        self, driver: Driver, identity: str | None, message_at: float | None, tags: list[str]
-    ) -> dict[str, Any]:
+    def stands(self, category: AMDCategory) -> bool:
+        """Whether this is the verdict, and no person's words are about to overturn it."""
+        pending = self.driver.detector.turn.pending
+        overturned = pending is not None and pending.is_human and category not in SPOKEN_TO
+        return self.last.category is category and not overturned
+
+    async def spoken_by_machine(self) -> bool:
+        """Whether the latest turn, once judged, was a machine's."""
+        detector = self.driver.detector
+        if detector.category is AMDCategory.HUMAN and detector.turn.pending is None:
+            return False
+        await self.changed.until(
+            lambda: detector.finished or (detector.verdict and not detector.turn.open)
+        )
+        # If the call went on after detection, anybody may be speaking by now.
+        return self.last_turn not in SPOKEN_TO and (self.gone or not detector.finished)
+
+    def to_json(self, message_at: float | None, tags: list[str]) -> dict[str, Any]:
+        driver = self.driver
+
         def since_start(moment: float | None) -> float | None:
             return None if moment is None else round(moment - self.began_at, 3)
 
         return {
             "version": OUTCOME_VERSION,
-            "participant": identity,
+            "participant": self.leg.identity,
             "category": self.last.category.value if self.verdicts else None,
             "reason": self.last.reason if self.verdicts else None,
             "verdicts": [

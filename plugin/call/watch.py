@@ -16,7 +16,6 @@ from livekit.agents import (
     SpeechCreatedEvent,
     llm,
 )
-from livekit.agents.voice import SpeechHandle
 
 from ..amd import read_greeting
 from ..amd.classifier import emit_safely
@@ -25,6 +24,7 @@ from ..routing import mark_crisis
 from ..routing.context import is_user, text_of
 from ..routing.llm import RouterLLM
 from . import telemetry
+from .record import CallRecord
 from .wiring import Pulse, Wiring, agent_of, model_of
 
 if TYPE_CHECKING:
@@ -33,7 +33,8 @@ if TYPE_CHECKING:
 CallEvent = Literal["crisis", "amd_prediction", "message_delivered", "route_decision", "degraded"]
 
 # LiveKit announces a speech just before it makes that speech's tasks, which inherit these.
-current_speech: ContextVar[SpeechHandle | None] = ContextVar("pickup_speech", default=None)
+# They hold ids alone: a context outlives its call, and must not keep the session alive.
+current_speech: ContextVar[str | None] = ContextVar("pickup_speech", default=None)
 current_call: ContextVar[object] = ContextVar("pickup_call", default=None)
 
 _calls: weakref.WeakValueDictionary[int, Call] = weakref.WeakValueDictionary()
@@ -56,6 +57,7 @@ class Call(rtc.EventEmitter[CallEvent]):
         self.tags: list[str] = []
         """The labels that rules have put on this call."""
         self.amd: AMD | None = None
+        self.record: CallRecord | None = None
         self.held_turn = False
         """AMD held the agent's speech, and the agent has not spoken since."""
         self.answered_id: str | None = None
@@ -98,7 +100,7 @@ class Call(rtc.EventEmitter[CallEvent]):
         return relay
 
     def _speech_created(self, event: SpeechCreatedEvent) -> None:
-        current_speech.set(event.speech_handle)
+        current_speech.set(event.speech_handle.id)
         self.enter()
         if self.in_crisis:  # a handoff or an edit may have dropped the words that began it
             self.wiring.override(agent_of(self.session), "llm_node", self._marking)
@@ -123,18 +125,18 @@ class Call(rtc.EventEmitter[CallEvent]):
             self.wiring.spawn(self._examine(self._router, item))
 
     async def _examine(self, router: RouterLLM, item: llm.ChatItem) -> None:
-        [score] = await router.triage.scores([text_of(item)])
-        if score is None or score < router.triage.threshold:
+        [score] = await router.core.triage.scores([text_of(item)])
+        if score is None or score < router.core.triage.threshold:
             return
-        if self.amd is not None:
-            machine = await self.amd.spoken_by_machine()
-        else:
+        if self.record is not None and await self.record.spoken_by_machine():
+            return
+        if self.record is None or self.record.ended_at is not None:
             reading = await asyncio.to_thread(read_greeting, text_of(item))
-            machine = reading.category not in SPOKEN_TO
-        if machine:
-            return
+            final = self.record is not None and self.record.last.is_human
+            if reading.category not in SPOKEN_TO and not final:
+                return
         self.in_crisis = True
-        if score >= router.crisis_event_threshold:
+        if score >= router.core.crisis_event_threshold:
             self._alert(CrisisEvent(score, item.id))
 
     def _alert(self, event: CrisisEvent) -> None:

@@ -2,10 +2,10 @@
 
 from .budget import BudgetConfig, BudgetGuard
 from .compaction import condense
+from .core import DegradedEvent
 from .crisis import is_crisis
 from .router import ModelRouter, RouteDecision, build_router
 from .scenes import CONTEXT_BUDGET, NEVER_NONE, Scene, Tier, floor_for, is_model_scene
-from .stream import DegradedEvent
 from .tasks import BackgroundTask
 from .triage import mark_crisis
 

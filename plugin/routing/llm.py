@@ -16,16 +16,16 @@ from livekit.agents import (
     inference,
     llm,
 )
-from livekit.agents.metrics import LLMMetrics
 
-from . import compaction, crisis, telemetry
+from . import crisis
 from .budget import BudgetConfig, BudgetGuard, check_number
-from .context import Conversation, Conversations, Items, View, is_instruction
+from .context import Items, is_instruction
+from .core import Core
 from .ledger import Ledger
-from .router import ModelRouter, RouteDecision, ScenePlacements
+from .router import ModelRouter, ScenePlacements
 from .scenes import Scene, Tier
-from .storage import Spend, Store
-from .stream import DegradedEvent, RoutedStream
+from .storage import Store
+from .stream import RoutedStream
 from .tasks import BackgroundTasks
 from .triage import MARK_ID, CrisisDetector, Triage
 
@@ -67,7 +67,7 @@ class SceneLLM(llm.LLM[Literal["route_decision", "degraded", "crisis"]]):
     ) -> RoutedStream:
         return RoutedStream(
             self,
-            self._router,
+            self._router.core,
             self._scene or _scene_of(chat_ctx.items),
             chat_ctx=chat_ctx,
             tools=tools or [],
@@ -138,40 +138,46 @@ class RouterLLM(SceneLLM):
         if not providers:
             raise ValueError("give at least one of high, standard and low")
 
-        self.has_budget = daily_tokens is not None
         daily = math.inf if daily_tokens is None else daily_tokens
         guard = BudgetGuard(BudgetConfig(daily, warn_ratio, hard_stop_ratio, timezone), clock=clock)
-        self.router = ModelRouter(
-            providers, guard=guard, scenes=scenes, context_budgets=context_budgets
-        )
-        self.ledger = Ledger(
-            guard, store, name=budget_name, timeout=store_timeout, reservation_ttl=reservation_ttl
-        )
         self._model_wanted = crisis_detector is crisis.crisis_score
         # Only the built-in detector may need seconds, and only to load.
-        self.triage = Triage(crisis_detector, crisis_threshold, 3.0 if self._model_wanted else 0.5)
+        patience = 3.0 if self._model_wanted else 0.5
+        self.core = Core(
+            front=self,
+            router=ModelRouter(
+                providers, guard=guard, scenes=scenes, context_budgets=context_budgets
+            ),
+            ledger=Ledger(
+                guard,
+                store,
+                name=budget_name,
+                timeout=store_timeout,
+                reservation_ttl=reservation_ttl,
+            ),
+            triage=Triage(crisis_detector, crisis_threshold, patience),
+            first_token_timeout=first_token_timeout,
+            fallback_line=fallback_line,
+            crisis_line=crisis_line,
+            crisis_event_threshold=crisis_event_threshold,
+            crisis_peers=[_as_llm("crisis_peers", peer) for peer in crisis_peers],
+            summarize=summarize,
+        )
+        """Shared with this package's call wiring. It is not for users."""
         self.tasks = BackgroundTasks(self, store, budget_name, batch_interval, batch_size)
-        self.first_token_timeout = first_token_timeout
-        self.fallback_line, self.crisis_line = fallback_line, crisis_line
-        self.crisis_event_threshold = crisis_event_threshold
-        self.crisis_peers = [_as_llm("crisis_peers", peer) for peer in crisis_peers]
-        self._summarize = summarize
-        self._conversations = Conversations()
-        self._running: set[asyncio.Task[Any]] = set()
-        self._warned_on = ""
 
     @property
     def guard(self) -> BudgetGuard:
         """What this process has spent today."""
-        return self.ledger.guard
+        return self.core.ledger.guard
 
     def for_scene(self, scene: Scene | str) -> SceneLLM:
         """An LLM whose every request is this scene. A skipped request yields nothing."""
-        self.router.placement(scene)
+        self.core.router.placement(scene)
         return SceneLLM(self, scene)
 
     def prewarm(self, *, loop: asyncio.AbstractEventLoop | None = None) -> None:
-        for provider in self._providers():
+        for provider in self.core.providers:
             provider.prewarm(loop=loop)
         if self._model_wanted:
             self._model_wanted = False
@@ -179,57 +185,7 @@ class RouterLLM(SceneLLM):
 
     async def aclose(self) -> None:
         """Stop what is running, write all spend to the store, and close the tiers."""
-        running = list(self._running)
-        for task in running:
-            task.cancel()
-        await asyncio.gather(*running, return_exceptions=True)
-        await self.triage.aclose()
-        await self.ledger.aclose()
-        await asyncio.gather(*(p.aclose() for p in self._providers()), return_exceptions=True)
-
-    # What follows serves RoutedStream, and is not for users.
-
-    def track(self, task: asyncio.Task[Any] | None) -> None:
-        if task is not None:
-            self._running.add(task)
-            task.add_done_callback(self._running.discard)
-
-    def view(self, items: Items, keep_id: str | None) -> View:
-        try:
-            return self._conversations.view(items, keep_id)
-        except Exception:
-            logger.exception("the token meter failed; recounting")
-            return View((), items, (), Conversation(), keep_id)
-
-    def announce(self, decision: RouteDecision) -> None:
-        telemetry.decided(decision)
-        self.emit("route_decision", decision)
-        if decision.degraded:
-            self.emit("degraded", DegradedEvent(decision, self.fallback_line))
-
-    def spent(self, spend: Spend, metrics: LLMMetrics | None, owner: llm.LLM[Any]) -> None:
-        self.ledger.settle(spend)
-        telemetry.spent(spend)
-        for listener in {self, owner} if metrics else ():
-            listener.emit("metrics_collected", metrics)
-        if self.ledger.ratio() >= self.guard.config.warn_ratio and self._warned_on != spend.day:
-            self._warned_on = spend.day
-            logger.warning("%.0f%% of today's token budget is used", 100 * self.ledger.ratio())
-
-    def after_reply(self, view: View, budget: int) -> None:
-        if self._summarize and compaction.is_due(view, budget):
-            tier = self.router.placement(Scene.MEMORY_GIST).tier
-            model, model_budget = (
-                self.for_scene(Scene.MEMORY_GIST),
-                self.router.context_budgets[tier],
-            )
-            view.conversation.compacting = True
-            task = asyncio.create_task(compaction.compact(view, budget, model, model_budget))
-            task.add_done_callback(lambda _: setattr(view.conversation, "compacting", False))
-            self.track(task)
-
-    def _providers(self) -> set[llm.LLM[Any]]:
-        return {*self.router.providers.values(), *self.crisis_peers}
+        await self.core.aclose()
 
 
 def _as_llm(name: str, model: llm.LLM[Any] | str) -> llm.LLM[Any]:

@@ -129,7 +129,7 @@ class BackgroundTasks:
         return finished
 
     def _batch(self, scene: str, ready: list[BackgroundTask]) -> list[BackgroundTask]:
-        router = self._router.router
+        router = self._router.core.router
         room = router.context_budgets[router.placement(scene).tier] - 100
         sizes = itertools.accumulate(estimate_tokens(t.text) + 8 for t in ready[: self._size])
         return ready[: max(1, sum(size <= room for size in sizes))]

@@ -67,11 +67,12 @@ async def test_lead_gives_way(options, heard):
 
 async def test_barge_in_cancels_every_stream_and_settles_on_an_estimate():
     router, tiers, _ = slow(high=says("Never.", 4), standard=says("Never.", 4))
-    async with running([ASK, Pause(1.5), Speech("", 1)], agent=agent(), llm=router) as call:
-        await call.until(9)
+    async with running([ASK, Pause(1.5), Speech("Wait.", 1)], agent=agent(), llm=router) as call:
+        await call.until(4.2)
         assert [t.strip() for t in texts(call.session.history, "assistant")] == ["Okay."]
-    assert [r.usage for r in tiers.high.requests + tiers.standard.requests] == [None, None]
-    assert router.ledger.committed == router.guard.used > 0
+        await call.until(7)
+    assert (tiers.high.requests[0].usage, tiers.standard.requests[0].usage) == (None, None)
+    assert router.core.ledger.committed == router.guard.used > 0
 
 
 async def test_no_lead_for_an_opener_or_after_a_tool():

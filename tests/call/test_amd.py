@@ -1,6 +1,8 @@
 import asyncio
+import gc
 import json
 import logging
+import weakref
 
 import pytest
 from kit import (
@@ -21,6 +23,7 @@ from outbound_worker import place_call
 
 from livekit import api
 from livekit.agents import Agent, function_tool
+from livekit.agents.voice.transcription import TranscriptSynchronizer
 from livekit.plugins import pickup
 from livekit.plugins.pickup.amd import Trace
 from livekit.plugins.pickup.fake_llm import (
@@ -28,6 +31,7 @@ from livekit.plugins.pickup.fake_llm import (
     FakeLLM,
     FakeLLMResponse,
     Pause,
+    ScriptedCallee,
     Speech,
     Tone,
     WaitForAgent,
@@ -288,3 +292,36 @@ async def test_trace_replays_the_call_and_logs_hold_no_words(tmp_path, caplog):
     replayed = Trace.load(path).replay()
     assert (replayed.category, replayed.reason) == ("machine-vm", "llm")
     assert "Zorblat" not in str([vars(r) for r in caplog.records if "pickup" in r.name])
+
+
+@pytest.mark.parametrize(
+    ("steps", "said"), [(HELLO, REPLY), ([Speech(VOICEMAIL), Pause(1), Tone()], MESSAGE)]
+)
+async def test_through_the_transcript_synchronizer_that_a_room_adds(steps, said):
+    callee = ScriptedCallee([Pause(1), *steps])
+    session = callee.session(llm=says())
+    output = session.output
+    synced = TranscriptSynchronizer(
+        next_in_chain_audio=output.audio, next_in_chain_text=output.transcription
+    )
+    output.audio, output.transcription = synced.audio_output, synced.text_output
+    await session.start(Opener())
+    async with pickup.AMD(session) as amd:
+        await amd.leave_message(MESSAGE)
+        await asyncio.sleep(5)
+    assert callee.captions.endswith(said)
+    assert texts(session.history, "assistant")[-1] == said
+    assert said == REPLY or callee.captions == said
+    await session.aclose()
+    await synced.aclose()
+
+
+async def test_calls_in_turn_keep_no_session_alive():
+    sessions = []
+    for _ in range(3):
+        async with detecting([Pause(0.5), Tone()]) as call:
+            assert await call.amd.leave_message(MESSAGE)
+            sessions.append(weakref.ref(call.session))
+        await asyncio.sleep(10)
+    gc.collect()
+    assert sessions[0]() is None

@@ -93,10 +93,13 @@ async def test_late_transcript_ends_as_voicemail():
         assert call.heard == []
 
 
-async def test_vad_misses_the_start_of_a_greeting():
-    steps = [Speech("have reached", 1, vad=False), Pause(0.3), Speech(VOICEMAIL, 3.7)]
-    async with detecting(steps) as call:
+@pytest.mark.parametrize("vad_wakes_up", [True, False])
+@pytest.mark.parametrize("fragment", ["have reached", "Hi, this is"])
+async def test_vad_misses_the_start_of_a_greeting(fragment, vad_wakes_up):
+    steps = [Speech(fragment, 1, vad=False), Speech("", 2, vad=False)]
+    async with detecting([*steps, Speech(VOICEMAIL, 2, vad=vad_wakes_up)]) as call:
         await call.amd.settled()
+        assert call.heard == []
         assert call.categories() == ["machine-vm"]
 
 

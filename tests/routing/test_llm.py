@@ -42,7 +42,7 @@ async def test_requests_in_flight_count_against_the_budget():
     router, _ = make_router(daily_tokens=200)
     answers = await asyncio.gather(*(ask(router) for _ in range(4)))
     assert sorted(answers) == ["From high.", "From high.", "From low.", "From standard."]
-    assert router.ledger.committed == router.guard.used
+    assert router.core.ledger.committed == router.guard.used
 
 
 @virtual
