@@ -34,10 +34,24 @@ async def in_virtual_time(work: Awaitable[_T]) -> _T:
     loop = asyncio.get_running_loop()
     assert isinstance(loop, asyncio.BaseEventLoop), "virtual time needs the standard event loop"
     now = float(math.ceil(loop.time()))
-    looptime.patch_event_loop(loop).setup_looptime(start=now, noop_cycles=0, _enabled=True)
+    virtual = looptime.patch_event_loop(loop)
+    virtual.setup_looptime(start=now, noop_cycles=0, _enabled=True)
     _follow_patched_clock()
-    with _clocks_of(loop), mock.patch.object(loop, "run_in_executor", _waiting(loop)):
-        return await work
+    try:
+        with (
+            _clocks_of(loop),
+            mock.patch.object(loop, "run_in_executor", _waiting(loop)),
+            mock.patch.object(loop, "call_at", _on_ticks(loop)),
+        ):
+            return await work
+    finally:  # closing a loop has timeouts of its own, which must not pass at once
+        virtual.setup_looptime(_enabled=False)
+
+
+def _on_ticks(loop: asyncio.AbstractEventLoop) -> Callable[..., asyncio.TimerHandle]:
+    """looptime counts microseconds, and before 0.8 it never reaches a time between two."""
+    call_at = loop.call_at
+    return lambda when, *args, **kwargs: call_at(round(when, 6), *args, **kwargs)
 
 
 def _waiting(loop: asyncio.AbstractEventLoop) -> Callable[..., asyncio.Future[Any]]:

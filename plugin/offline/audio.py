@@ -5,6 +5,7 @@ from __future__ import annotations
 import io
 import os
 from dataclasses import dataclass
+from typing import Any
 
 import av
 import numpy as np
@@ -15,6 +16,7 @@ SUFFIXES = (".wav", ".mp3", ".ogg", ".oga", ".opus", ".flac")
 MAX_BYTES = 1_000_000_000
 MAX_SECONDS = 3600
 MAX_CHANNELS = 8
+_AV_VERSION = int(av.__version__.split(".")[0])
 KEPT_SECONDS = 300  # detection is over long before this
 
 
@@ -32,9 +34,11 @@ def read_audio(path: str | os.PathLike[str], channel: int | None = None) -> Audi
     try:
         # The list keeps FFmpeg from treating a file as a playlist of other files or addresses.
         options = {"format_whitelist": "wav,mp3,ogg,flac"}
+        # Before version 19, PyAV refuses a file whose tags are not UTF-8 unless told otherwise.
+        lenient: dict[str, Any] = {"metadata_errors": "ignore"} if _AV_VERSION < 19 else {}
         with (
             open(path, "rb") as file,
-            av.open(file, "r", options=options, metadata_errors="ignore") as container,
+            av.open(file, "r", options=options, **lenient) as container,
         ):
             tracks = _decode(container)
     except (av.FFmpegError, IndexError):

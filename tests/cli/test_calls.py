@@ -111,3 +111,9 @@ def test_report_in_a_browser(capsys, tmp_path):
         play = "async a => { a.muted = true; await a.play(); return a.duration }"
         assert page.locator("audio").evaluate(play) > 5
         assert set(fetched) <= {"file", "data"}
+
+
+def test_wav_with_a_latin_1_tag_and_a_cut_end(capsys, tmp_path):
+    data, tag = (CALLS / "fax.wav").read_bytes(), b"LIST\x12\0\0\0INFOINAM\x06\0\0\0Caf\xe9!\0"
+    (tmp_path / "a.wav").write_bytes(data[:36] + tag + data[36:-7001])
+    assert cli(capsys, "detect", tmp_path / "a.wav", "--json")[1][0]["category"] == "machine-fax"
