@@ -248,10 +248,12 @@ class Detector:
         elif tone.kind == "ringback":
             self._still_ringing()
         elif tone.kind in _TONE_VERDICTS:
-            # After a greeting, a busy tone only says that the other side hung up.
-            guessed = self.verdict and self.verdict.reason in ("beep", "short_greeting")
-            unknown = known in (None, UNCERTAIN) or (guessed and known is not HUMAN)
-            if unknown or (tone.kind != "busy" and (guessed or known is not HUMAN)):
+            guessed = self.verdict is not None and self.verdict.reason in ("beep", "short_greeting")
+            if tone.kind == "busy":  # after any words, it only says that the other side hung up
+                trusted = self.turn.words_at == -math.inf and known is not HUMAN
+            else:
+                trusted = guessed or known is not HUMAN
+            if trusted:
                 category, reason = _TONE_VERDICTS[tone.kind], f"{tone.kind}_tone"
                 self._conclude(self.turn.verdict(category, reason, _TONE_CONFIDENCE))
 
@@ -308,7 +310,7 @@ class Detector:
         if not absorbed:
             self._publish(decision)
         spoke_again = turn.standing is HUMAN and turn.began_at is not None and bool(turn.words)
-        if turn.words or not absorbed:
+        if turn.words or not absorbed or standing is SCREENING:
             self._outputs.append(TurnJudged(category))
         self.turn = turn.following(self.verdict)
         if spoke_again and decision.is_human and decision.confidence >= CONFIDENT:

@@ -64,7 +64,7 @@ class ToneDetector:
         return Tone(kind, burst.duration, max(0.0, self.finder.now - burst.end))
 
     def _ongoing(self, burst: Burst) -> ToneKind | None:
-        if not burst.clean_start or burst.flatness < _MIN_FLATNESS or _could_be_syllable(burst):
+        if not _is_steady(burst):
             return None
         self._undecided = None
         return "fax" if _is_fax_answer(burst) else "onset"
@@ -77,7 +77,7 @@ class ToneDetector:
         if not (burst.clean_start and burst.clean_end):
             return None
         self._undecided = None
-        repeats = [b for b in earlier if _matches(b, burst.frequencies)]
+        repeats = [b for b in earlier if _matches(b, burst.frequencies) and _is_steady(b)]
         if (kind := _by_cadence(burst, repeats)) is not None:
             return kind
         if not _could_be_beep(burst):
@@ -150,9 +150,13 @@ def _could_be_beep(burst: Burst) -> bool:
         not keypad
         and _within(burst.frequencies[0], _BEEP_HZ)
         and _within(burst.duration, _BEEP_SECONDS)
-        and burst.flatness >= _MIN_FLATNESS
-        and not _could_be_syllable(burst)
+        and _is_steady(burst)
     )
+
+
+def _is_steady(burst: Burst) -> bool:
+    """Whether a machine made it, rather than a voice or an instrument."""
+    return burst.clean_start and burst.flatness >= _MIN_FLATNESS and not _could_be_syllable(burst)
 
 
 def _could_be_syllable(burst: Burst) -> bool:

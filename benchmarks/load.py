@@ -114,7 +114,6 @@ async def soak_call(rng: random.Random, path: str, totals: Counter[str]) -> None
         totals["unreported prompts"] += (
             0 if request.usage else sum(map(estimate_tokens, request.chat_ctx.items))
         )
-    totals["counted"] += router.guard.used
 
 
 async def soak(count: int = 10_000) -> None:

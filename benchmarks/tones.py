@@ -63,9 +63,8 @@ def beeps(count: int = 2000) -> None:
 
 def false_alarms(name: str, recordings: list[NDArray[np.int16]]) -> None:
     audio = np.concatenate([part for r in recordings for part in (r, np.zeros(2400, np.int16))])
-    heard = [(at, tone) for at, tone in hear(audio, 8000) if tone.kind != "other"]
-    kinds = [tone.kind for _, tone in heard]
-    print(f"{name}, {len(audio) / 8000 / 60:.0f} min: {kinds.count('beep')} false beeps", heard)
+    kinds = [tone.kind for _, tone in hear(audio, 8000) if tone.kind not in ("onset", "other")]
+    print(f"{name}, {len(audio) / 8000 / 60:.0f} min: {len(kinds)} false tones", *kinds)
 
 
 def cost(speech: NDArray[np.int16]) -> None:

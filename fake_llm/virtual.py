@@ -32,6 +32,8 @@ async def in_virtual_time(work: Awaitable[_T]) -> _T:
     import looptime
 
     loop = asyncio.get_running_loop()
+    if time.time is not _REAL_TIME or type(loop).__module__.startswith("async_solipsism"):
+        return await work  # time is virtual already
     assert isinstance(loop, asyncio.BaseEventLoop), "virtual time needs the standard event loop"
     now = float(math.ceil(loop.time()))
     virtual = looptime.patch_event_loop(loop)

@@ -126,6 +126,8 @@ class Responder:
             expected = standing in (AMDCategory.MACHINE_SCREENING, AMDCategory.WAIT)
             if expected or (standing is AMDCategory.MACHINE_VM and detector.beep_at is not None):
                 self._doubt_at = detector.turn.speech.began_at
+            if standing is AMDCategory.MACHINE_SCREENING:
+                self._expect_reply(transcribed=detector.turn.speech.transcribed)
         elif standing is AMDCategory.MACHINE_SCREENING and not self._screener_answered:
             self._screener_answered = True
             if manners.screener_reply:

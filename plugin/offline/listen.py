@@ -85,7 +85,7 @@ def listen(audio: Audio, how: Listening, options: Thresholds) -> Trace:
         cut = slice(
             max(0, int((start - _MARGIN) * SAMPLE_RATE)), int((end + _MARGIN) * SAMPLE_RATE)
         )
-        if text := whisper.transcribe(samples[cut], how.language):
+        if text := whisper.transcribe(samples[cut], how.language, first=start == phrases[0][0]):
             events.append((end + how.stt_delay, ev.Words(text)))
             if (turn_ends := end + max(_END_OF_TURN, how.stt_delay)) < following:
                 events.append((turn_ends, ev.EndOfTurn()))

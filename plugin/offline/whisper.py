@@ -18,6 +18,8 @@ WINDOW_SECONDS = 15  # half of Whisper's usual window: twice as fast, and no wor
 _LANGUAGES = {"en": 2.0, "es": 1.0, "fr": 1.0, "de": 1.0, "it": 1.0, "pt": 1.0}
 _LEAST_LOG_PROBABILITY = -1.1
 _TOKENS_PER_SECOND = 9
+# One or two words give Whisper too little to go on, so a call's opening gets some context.
+_OPENING_HINT, _SHORT_SECONDS = " A phone call. Hello? Yes?", 2.0
 # What Whisper writes for noise and silence.
 _PHANTOMS = re.compile(
     r"\W*(you|thanks? (you )?for watching|.*amara\.org.*|.*subtit\w+ .*)?\W*", re.I
@@ -49,7 +51,7 @@ class Whisper:
         if language and self._tokenizer.token_to_id(f"<|{language}|>") is None:
             raise SetupError(f"--language {language!r} is not a Whisper language, such as 'es'")
 
-    def transcribe(self, phrase: NDArray[np.int16], language: str | None) -> str:
+    def transcribe(self, phrase: NDArray[np.int16], language: str | None, *, first: bool) -> str:
         """The words, or nothing if they are too doubtful to be of use."""
         window = np.zeros(WINDOW_SECONDS * SAMPLE_RATE, np.float32)
         window[: len(phrase)] = phrase[: len(window)]
@@ -61,6 +63,9 @@ class Whisper:
             language = max(_LANGUAGES, key=lambda code: _LANGUAGES[code] * odds[f"<|{code}|>"])
         prompt = ["<|startoftranscript|>", f"<|{language}|>", "<|transcribe|>", "<|notimestamps|>"]
         most = 12 + round(_TOKENS_PER_SECOND * len(phrase) / SAMPLE_RATE)
+        if first and language == "en" and len(phrase) < _SHORT_SECONDS * SAMPLE_RATE:
+            hint = self._tokenizer.encode(_OPENING_HINT, add_special_tokens=False).tokens
+            prompt, most = ["<|startofprev|>", *hint, *prompt], most + len(hint)
         [result] = self._model.generate(
             encoded, [prompt], beam_size=2, max_length=2 * most, return_scores=True
         )

@@ -55,6 +55,7 @@ def test_human_is_final_after_a_second_human_turn():
 def test_tones_do_not_overrule_a_person():
     for kind in ("beep", "possible_beep", "busy", "sit"):
         assert last(*said(0, 1, "Hello?"), (4, ev.Tone(kind, 0.5))) == "human"
+    assert last(*said(0, 1, "Hold out."), (4, ev.Tone("busy", 0.5))) == "uncertain"
     assert last(*said(0, 1, "Hi, it's Sam."), (4, ev.Tone("beep", 0.5))) == "machine-vm"
 
 

@@ -138,13 +138,14 @@ async def test_ringing_after_the_answer_is_not_probed_or_timed_out():
         assert [u.text for u in call.heard] == [REPLY]
 
 
-async def test_unreadable_words_after_a_screener_get_a_reply():
+@pytest.mark.parametrize("words", ["Zorblat", ""])
+async def test_unreadable_words_after_a_screener_get_a_reply(words):
     async with detecting(
-        [Speech(SCREENER, 4), WaitForAgent(), Pause(5), Speech("Zorblat")]
+        [Speech(SCREENER, 4), WaitForAgent(), Pause(5), Speech(words, 0.5)]
     ) as call:
         await call.until(25)
         assert call.categories() == ["machine-screening"]
-        assert call.heard[-1].text == REPLY
+        assert [u.text for u in call.heard[1:]] == [REPLY]
 
 
 @pytest.mark.parametrize(
