@@ -53,7 +53,6 @@ async def watch_lag(lags: list[float]) -> None:
 
 async def simultaneous(count: int = 500) -> None:
     """Real sessions, all at once, under virtual time: CPU time shows what they would need."""
-    open_calls = asyncio.Semaphore(0)
 
     async def one(number: int, detect: bool) -> bool:
         label = [*SCRIPTS][number % 3]
@@ -62,22 +61,14 @@ async def simultaneous(count: int = 500) -> None:
         await session.start(agents.Agent(instructions=""))
         async with pickup.AMD(session) if detect else contextlib.nullcontext() as amd:
             await asyncio.sleep(5)
-            open_calls.release()
         await session.aclose()
         return detect and amd.verdict.category == label
 
     for detect in (False, True):
-        cpu, before = time.process_time(), megabytes()
-        calls = asyncio.gather(*(one(number, detect) for number in range(count)))
-        await open_calls.acquire()
-        grown = megabytes() - before
-        right = sum(await calls)
+        cpu = time.process_time()
+        right = sum(await asyncio.gather(*(one(number, detect) for number in range(count))))
         share = (time.process_time() - cpu) / (5 * count)
-        print(
-            f"{count} sessions, AMD {detect}: {right} right, "
-            f"{share:.2%} of a core each, +{grown:.0f} MB"
-        )
-        open_calls = asyncio.Semaphore(0)
+        print(f"{count} sessions, AMD {detect}: {right} right, {share:.2%} of a core each")
     await asyncio.sleep(1)
     print("tasks left:", len(asyncio.all_tasks()) - 1)
 

@@ -38,7 +38,7 @@ async def test_slow_turn_has_three_parts_and_counts_each_token_once():
     async with running([ASK], llm=says("Friday works.", 2)) as bare:
         await bare.until(6)
     assert [u.text for u in call.heard] == ["Okay.", "I see.", "Friday works."]
-    assert (call.heard[0].start - 1) / (bare.heard[0].start - 1) <= 0.4
+    assert (call.heard[0].start - 1, bare.heard[0].start - 1) == pytest.approx((0.9, 2.3), abs=0.01)
     assert call.heard[2].start == pytest.approx(bare.heard[0].start, abs=0.02)
     assert scenes == ["dialogue_main", "filler", "speculative_second"]
     [main], [second] = tiers.high.requests, tiers.standard.requests
