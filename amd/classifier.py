@@ -68,19 +68,25 @@ class Driver:
             self.log.append((now, event))
         if isinstance(event, ev.Answer) and self._request and self._request[0] == event.question:
             self._request = None  # let it run on to its usage report
-        self._step(self.detector.handle(event, now))
+        self._step(lambda: self.detector.handle(event, now))
 
     async def aclose(self) -> None:
         self.detector.finish()
-        self._step([])
+        self._step(list)
         for task in self._tasks:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
 
     def _on_timer(self, due: float) -> None:
-        self._step(self.detector.advance(max(due, asyncio.get_running_loop().time())))
+        self._step(lambda: self.detector.advance(max(due, asyncio.get_running_loop().time())))
 
-    def _step(self, outputs: list[Output]) -> None:
+    def _step(self, move: Callable[[], list[Output]]) -> None:
+        try:
+            outputs = move()
+        except Exception:  # a stuck detector would hold the agent's speech for good
+            logger.exception("detection failed, and has ended")
+            self.detector.finish()
+            outputs = []
         if self._timer is not None:
             self._timer.cancel()
             self._timer = None
@@ -172,6 +178,8 @@ class AMDClassifier(rtc.EventEmitter[Literal["amd_prediction"]]):
         await self._driver.aclose()
 
     def _observe(self, outputs: list[Output]) -> None:
+        if self._detector.finished:
+            self._decided.set()
         for output in outputs:
             if isinstance(output, AMDPredictionEvent):
                 self._first = self._first or output

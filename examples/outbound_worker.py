@@ -48,11 +48,11 @@ async def place_call(
         )
         # A person is answered without our help. "Hi, it's Sam" may yet turn out to be a mailbox,
         # and somebody may pick up during the message, so act on the verdict once it has settled.
-        while (await amd.settled()).category == "machine-vm":
-            delivered = await amd.leave_message(MESSAGE)
-            if delivered or amd.verdict.category == "machine-vm":
-                break
-        if amd.verdict.category in ("machine-vm", "machine-unavailable", "machine-fax", "wait"):
+        verdict = await amd.settled()
+        if verdict.category == "machine-vm":
+            if await amd.leave_message(MESSAGE):  # False if somebody picks up
+                await amd.hang_up()
+        elif verdict.category in ("machine-unavailable", "machine-fax", "wait"):
             await amd.hang_up()
     return amd.outcome()
 

@@ -62,10 +62,14 @@ class Conversation:
     instructions_print: int | None = None
     restless_turns: int = 0
     compacting: bool = False
+    newly_cut: bool = False
 
     def catch_up(self, body: Items, settled: int) -> None:
         """Meter the items before `settled`. Later ones may yet be discarded."""
-        edited = _fingerprint(body[: self.counted]) != self.counted_print
+        edited = _fingerprint(body[: self.counted]) != self.counted_print or (
+            self.newly_cut and _fingerprint(body[: self.cut]) != self.cut_print
+        )
+        self.newly_cut = False
         if edited or settled < self.counted:
             logger.debug("the chat context was edited; recounting its tokens")
             if settled < self.cut or _fingerprint(body[: self.cut]) != self.cut_print:
@@ -88,6 +92,7 @@ class Conversation:
         self.meter.apply(Replace(start=0, end=len(old) - 1, item=summary))
         # If those items were edited meanwhile, these prints will not match and force a recount.
         self.summary, self.cut, self.cut_print = summary, cut, _fingerprint(body[:cut])
+        self.newly_cut = True
 
 
 @dataclass

@@ -273,11 +273,10 @@ async def test_failing_session_llm_cannot_end_a_voicemail_call():
         assert await call.amd.leave_message(MESSAGE)
 
 
-async def test_a_fault_of_ours_releases_the_agent(monkeypatch):
+@pytest.mark.parametrize("part", ["call.responder.Responder.step", "amd.turn.Turn.hear"])
+async def test_a_fault_of_ours_releases_the_agent(monkeypatch, part):
     async with detecting(HELLO) as call:
-        monkeypatch.setattr(
-            "livekit.plugins.pickup.call.responder.Responder.step", lambda *_: 1 / 0
-        )
+        monkeypatch.setattr(f"livekit.plugins.pickup.{part}", lambda *_: 1 / 0)
         assert (await call.amd.execute()).category == "uncertain"
         await call.until(3)
         assert [u.text for u in call.heard] == [REPLY]

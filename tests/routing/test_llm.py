@@ -183,3 +183,23 @@ def test_bad_config_names_its_key(tmp_path, content, named):
     (path := tmp_path / "models.yaml").write_text(f"tiers: {{high: a}}\n{content}")
     with pytest.raises(ValueError, match=named):
         pickup.RouterLLM.from_config(path)
+
+
+@virtual
+async def test_edit_during_a_summary_discards_it():
+    router, tiers = make_router(context_budgets=BUDGETS, low=says("Stale.", 4))
+    sizes = []
+    router.on(
+        "route_decision", lambda d: d.scene != "memory_gist" and sizes.append(d.context_tokens)
+    )
+
+    def edit(chat, turn):
+        if len(tiers.low.requests) == 1 and tiers.low.requests[0].usage is None:
+            chat.items[1].content = ["redacted " * 9]
+
+    await long_call(router, 24, pause=1, edit=edit)
+    assert "redacted" in str(
+        texts(tiers.high.requests[-3].chat_ctx) + texts(tiers.low.requests[-1].chat_ctx)
+    )
+    assert [request.usage.prompt_tokens for request in tiers.high.requests] == sizes
+    await router.aclose()
