@@ -198,8 +198,6 @@ async def test_edit_during_a_summary_discards_it():
             chat.items[1].content = ["redacted " * 9]
 
     await long_call(router, 24, pause=1, edit=edit)
-    assert "redacted" in str(
-        texts(tiers.high.requests[-3].chat_ctx) + texts(tiers.low.requests[-1].chat_ctx)
-    )
+    assert ["redacted" in texts(r.chat_ctx)[1] for r in tiers.low.requests[:2]] == [False, True]
     assert [request.usage.prompt_tokens for request in tiers.high.requests] == sizes
     await router.aclose()
