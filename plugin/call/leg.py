@@ -90,26 +90,32 @@ class Leg:
 
     async def hang_up(self) -> bool:
         """Remove the participant. False if there is no server to ask."""
-        server = self._api()
-        if server is None or self.room is None or self.identity is None:
+        if (address := self._address()) is None:
             return False
-        who = api.RoomParticipantIdentity(room=self.room.name, identity=self.identity)
+        server, room, identity = address
         try:
-            await server.room.remove_participant(who)
+            await server.room.remove_participant(
+                api.RoomParticipantIdentity(room=room, identity=identity)
+            )
         except api.TwirpError as error:
             if error.code != "not_found":
                 raise
         return True
 
     async def transfer(self, to: str) -> None:
-        server = self._api()
-        if server is None or self.room is None or self.identity is None:
+        if (address := self._address()) is None:
             raise RuntimeError("there is no SIP participant to transfer")
+        server, room, identity = address
         await server.sip.transfer_sip_participant(
             api.TransferSIPParticipantRequest(
-                room_name=self.room.name, participant_identity=self.identity, transfer_to=to
+                room_name=room, participant_identity=identity, transfer_to=to
             )
         )
 
-    def _api(self) -> api.LiveKitAPI | None:
-        return self._server or (self._job.api if self._job else None)
+    def _address(self) -> tuple[api.LiveKitAPI, str, str] | None:
+        """The server, the room's name and the identity. A session with its own I/O has no room."""
+        room = self.room or (self._job.room if self._job else None)
+        if room is None or self.identity is None:
+            return None
+        server = self._server or (self._job.api if self._job else None)
+        return None if server is None else (server, room.name, self.identity)

@@ -10,7 +10,7 @@ from typing import Any
 from livekit.agents import llm
 
 from ..meter import estimate_tokens
-from .context import Items, View, is_instruction, text_of
+from .context import Items, View, fingerprint, is_instruction, text_of
 
 logger = logging.getLogger("livekit.plugins.pickup")
 
@@ -32,7 +32,7 @@ def is_due(view: View, budget: int) -> bool:
 async def compact(view: View, budget: int, model: llm.LLM[Any], model_budget: int) -> None:
     """Replace the oldest turns with a summary; prune them if there can be none."""
     cut = view.cut_after(view.movable - _SHRINK_TO * view.room(budget))
-    summary = view.summary
+    summary, seen = view.summary, fingerprint(view.body[:cut])
     try:
         for part in _parts(view.body[view.cut : cut], max(200, model_budget - 600)):
             context = llm.ChatContext.empty()
@@ -44,7 +44,7 @@ async def compact(view: View, budget: int, model: llm.LLM[Any], model_budget: in
     except Exception as error:
         logger.warning("no summary (%s); pruning old turns instead", type(error).__name__)
     if view.conversation.cut == view.cut:
-        view.conversation.replace(view.body, cut, summary)
+        view.conversation.replace(view.body, cut, seen, summary)
 
 
 def _as_message(notes: str) -> llm.ChatMessage:

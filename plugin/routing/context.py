@@ -43,7 +43,7 @@ def text_of(item: llm.ChatItem) -> str:
     return item.output if item.type == "function_call_output" else ""
 
 
-def _fingerprint(items: Items) -> int:
+def fingerprint(items: Items) -> int:
     return hash(tuple([(item.id, text_of(item)) for item in items]))
 
 
@@ -56,8 +56,8 @@ class Conversation:
     summary: llm.ChatMessage | None = None
     cut: int = 0
     counted: int = 0
-    cut_print: int = _fingerprint(())
-    counted_print: int = _fingerprint(())
+    cut_print: int = fingerprint(())
+    counted_print: int = fingerprint(())
     key: str | None = None
     instructions_print: int | None = None
     restless_turns: int = 0
@@ -66,14 +66,14 @@ class Conversation:
 
     def catch_up(self, body: Items, settled: int) -> None:
         """Meter the items before `settled`. Later ones may yet be discarded."""
-        edited = _fingerprint(body[: self.counted]) != self.counted_print or (
-            self.newly_cut and _fingerprint(body[: self.cut]) != self.cut_print
+        edited = fingerprint(body[: self.counted]) != self.counted_print or (
+            self.newly_cut and fingerprint(body[: self.cut]) != self.cut_print
         )
         self.newly_cut = False
         if edited or settled < self.counted:
             logger.debug("the chat context was edited; recounting its tokens")
-            if settled < self.cut or _fingerprint(body[: self.cut]) != self.cut_print:
-                self.summary, self.cut, self.cut_print = None, 0, _fingerprint(())
+            if settled < self.cut or fingerprint(body[: self.cut]) != self.cut_print:
+                self.summary, self.cut, self.cut_print = None, 0, fingerprint(())
             self.meter, self.counted = TokenMeter(), self.cut
             if self.summary:
                 self.meter.apply(Append(self.summary))
@@ -81,17 +81,17 @@ class Conversation:
             return
         for item in body[self.counted : settled]:
             self.meter.apply(Append(item))
-        self.counted, self.counted_print = settled, _fingerprint(body[:settled])
+        self.counted, self.counted_print = settled, fingerprint(body[:settled])
 
-    def replace(self, body: Items, cut: int, summary: llm.ChatMessage | None) -> None:
-        """Let `summary` stand for all before `cut`, unless the context has changed since."""
+    def replace(self, body: Items, cut: int, seen: int, summary: llm.ChatMessage | None) -> None:
+        """Let `summary` stand for all before `cut`, whose fingerprint was `seen` when it began."""
         if not self.cut < cut <= self.counted:
             return
         old = [*filter(None, [self.summary]), *body[self.cut : cut]]
         self.meter.apply(ShadowPrice(start=0, end=len(old) - 1, tokens=price(old)))
         self.meter.apply(Replace(start=0, end=len(old) - 1, item=summary))
-        # If those items were edited meanwhile, these prints will not match and force a recount.
-        self.summary, self.cut, self.cut_print = summary, cut, _fingerprint(body[:cut])
+        # If those items were edited meanwhile, the next request finds out and recounts.
+        self.summary, self.cut, self.cut_print = summary, cut, seen
         self.newly_cut = True
 
 

@@ -3,6 +3,7 @@ import gc
 import json
 import logging
 import weakref
+from types import SimpleNamespace
 
 import pytest
 from kit import (
@@ -325,3 +326,17 @@ async def test_calls_in_turn_keep_no_session_alive():
         await asyncio.sleep(10)
     gc.collect()
     assert sessions[0]() is None
+
+
+@pytest.mark.parametrize("in_a_job", [True, False])
+async def test_hang_up_asks_the_jobs_server_or_else_closes_the_session(in_a_job, monkeypatch):
+    async with running([Pause(0.5), Tone()]) as call:
+        job = SimpleNamespace(room=call.callee.room, api=call.callee.api) if in_a_job else None
+        monkeypatch.setattr("livekit.plugins.pickup.call.leg.get_job_context", lambda **_: job)
+        closed = []
+        call.session.on("close", closed.append)
+        async with pickup.AMD(call.session, participant_identity="callee") as amd:
+            await amd.settled()
+            await amd.hang_up()
+        await asyncio.sleep(1)
+        assert (len(call.callee.api.requests), len(closed)) == (in_a_job, not in_a_job)
