@@ -19,7 +19,7 @@ from .detector import Detector, Output
 from .thresholds import Thresholds, check_seconds
 from .trace import MAX_EVENTS
 from .turn import SilenceTrigger
-from .verdict import AMDCategory, AMDPredictionEvent, Reader
+from .verdict import CLOSED, AMDPredictionEvent, Reader
 
 logger = logging.getLogger("livekit.plugins.pickup")
 
@@ -171,7 +171,7 @@ class AMDClassifier(rtc.EventEmitter[Literal["amd_prediction"]]):
     async def wait(self) -> AMDPredictionEvent:
         """The first verdict; uncertain, with the reason `closed`, if closed before one."""
         await self._decided.wait()
-        return self._first or AMDPredictionEvent(category=AMDCategory.UNCERTAIN, reason="closed")
+        return self._first or CLOSED
 
     async def close(self) -> None:
         self._decided.set()

@@ -57,3 +57,8 @@ class Thresholds:
                 hint = f"; did you mean {near[0]!r}?" if near else ""
                 raise TypeError(f"unknown option {name!r}{hint}")
         return cls(**options)
+
+    @classmethod
+    def for_call(cls, options: Mapping[str, Any]) -> Thresholds:
+        """The same, with the defaults of a whole call, live or replayed."""
+        return cls.parse({"wait_until_finished": True, **options})

@@ -18,7 +18,7 @@ from . import events as ev
 from .detector import Detector, Output
 from .greeting import read_greeting
 from .thresholds import Thresholds
-from .verdict import AMDCategory, AMDPredictionEvent, Reader
+from .verdict import CLOSED, AMDPredictionEvent, Reader
 
 FORMAT, VERSION = "pickup-trace", 1
 MAX_BYTES = 5_000_000
@@ -88,12 +88,10 @@ class Trace:
         self, *, reader: Reader | None = read_greeting, **thresholds: float
     ) -> AMDPredictionEvent:
         """The last verdict that these events give, under `AMD`'s defaults or other thresholds."""
-        detector = Detector(Thresholds.parse({"wait_until_finished": True, **thresholds}), reader)
+        detector = Detector(Thresholds.for_call(thresholds), reader)
         for _ in self.run(detector):
             pass
-        return detector.verdict or AMDPredictionEvent(
-            category=AMDCategory.UNCERTAIN, reason="closed"
-        )
+        return detector.verdict or CLOSED
 
     def run(self, detector: Detector) -> Iterator[tuple[float, ev.Event | None, list[Output]]]:
         """Step a detector through the events and on until its timers (event None) run out."""

@@ -61,6 +61,10 @@ class AMDPredictionEvent(BaseModel):
         return self.category.value.startswith("machine-")
 
 
+# The answer when detection is over and gave no verdict.
+CLOSED = AMDPredictionEvent(category=AMDCategory.UNCERTAIN, reason="closed")
+
+
 class Reading(NamedTuple):
     """What a reader makes of a transcript."""
 

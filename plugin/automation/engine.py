@@ -302,11 +302,10 @@ class Engine(rtc.EventEmitter[Literal["run", "suggestion"]]):
     async def _tag(self, context: ActionContext) -> None:
         room, label = context.run.room, str(context.params["label"])
 
-        def add(tx: Transaction) -> tuple[str, ...]:
+        def add(tx: Transaction) -> None:
             old = tx.get(CallTags, room)
             labels = tuple(dict.fromkeys([*(old.labels if old else ()), label]))
             tx.put(CallTags(id=room, at=tx.now, labels=labels))
-            return labels
 
         await self._runner.transact(add)
         if context.call is not None:

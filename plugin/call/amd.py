@@ -72,9 +72,9 @@ class AMD(rtc.EventEmitter[Literal["amd_prediction"]]):
         for name, line in (("probe", probe), ("screener_reply", screener_reply)):
             if line and not isinstance(line, str):
                 raise TypeError(f"{name} must be text or None, not {line!r}")
-        options = {"wait_until_finished": True, **(detection_options or {}), **thresholds}
+        options = {**(detection_options or {}), **thresholds}
         prompt = options.pop("prompt", PROMPT)
-        self._detector = Detector(Thresholds.parse(options), reader)
+        self._detector = Detector(Thresholds.for_call(options), reader)
         self._driver = Driver(self._detector, None, prompt, self._observe)
         self._session, self._reader, self._trace = session, reader, trace
         self._llm = inference.LLM(llm) if isinstance(llm, str) else llm

@@ -8,12 +8,11 @@ from typing import Any
 from ..amd import AMDCategory, AMDPredictionEvent
 from ..amd.classifier import Driver
 from ..amd.detector import Output
-from ..amd.verdict import SPOKEN_TO
+from ..amd.verdict import CLOSED, SPOKEN_TO
 from .leg import Leg
 from .wiring import Pulse
 
 OUTCOME_VERSION = 1
-_NO_VERDICT = AMDPredictionEvent(category=AMDCategory.UNCERTAIN, reason="closed")
 
 
 @dataclass
@@ -34,7 +33,7 @@ class CallRecord:
 
     @property
     def last(self) -> AMDPredictionEvent:
-        return self.verdicts[-1][1] if self.verdicts else _NO_VERDICT
+        return self.verdicts[-1][1] if self.verdicts else CLOSED
 
     def add(self, now: float, output: Output) -> None:
         self.last_turn = output.category

@@ -30,12 +30,11 @@ _LISTENING = (
     ("language", str | None, None, "The calls' language, such as es. Default: detect it."),
     ("stt_delay", float, STT_DELAY, "Seconds from the end of a phrase to its transcript."),
 )
-_LIVE_DEFAULTS = Thresholds(wait_until_finished=True)
 
 
 def with_flags(command: Callable[..., None]) -> Callable[..., None]:
     """Replace a command's `how` and `options` with a flag for each of their fields."""
-    defaults = vars(_LIVE_DEFAULTS)
+    defaults = vars(Thresholds.for_call({}))
     thresholds = [
         (field.name, type(defaults[field.name]), defaults[field.name], field.metadata["help"])
         for field in dataclasses.fields(Thresholds)

@@ -5,14 +5,12 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-from ..amd import AMDCategory, AMDPredictionEvent, Trace, read_greeting
+from ..amd import AMDPredictionEvent, Trace, read_greeting
 from ..amd import events as ev
 from ..amd.detector import Detector
 from ..amd.thresholds import Thresholds
 from ..amd.trace import event_to_json
-from ..amd.verdict import Reader
-
-_NO_VERDICT = (0.0, AMDPredictionEvent(category=AMDCategory.UNCERTAIN, reason="closed"))
+from ..amd.verdict import CLOSED, Reader
 
 
 @dataclass(frozen=True)
@@ -60,4 +58,4 @@ def replay(trace: Trace, options: Thresholds, reader: Reader = read_greeting) ->
             changed = not verdicts or output.category is not verdicts[-1][1].category
             if isinstance(output, AMDPredictionEvent) and changed:
                 verdicts.append((ended_at, output))
-    return Replay(trace, verdicts or [_NO_VERDICT], detector.beep_at, ended_at)
+    return Replay(trace, verdicts or [(0.0, CLOSED)], detector.beep_at, ended_at)

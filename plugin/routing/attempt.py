@@ -60,7 +60,7 @@ class Attempt:
             async for chunk in stream:
                 self.request_id = chunk.id or self.request_id
                 self.usage = chunk.usage or self.usage
-                if chunk.delta and (chunk.delta.content or chunk.delta.tool_calls):
+                if chunk.delta and chunk.has_response():
                     if not self.output:
                         self.ttft = asyncio.get_running_loop().time() - began
                     calls = [call.name + call.arguments for call in chunk.delta.tool_calls]

@@ -67,7 +67,7 @@ async def speak(
         begun = False
         try:
             async for chunk in main:
-                if not begun and chunk.delta and (chunk.delta.content or chunk.delta.tool_calls):
+                if not begun and chunk.has_response():
                     begun = True
                     leading.cancel()
                 parts.put_nowait(chunk)

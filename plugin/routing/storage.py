@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
+Change = tuple[str, str, str | None, str | None]
+
 
 @dataclass(frozen=True)
 class Reservation:
@@ -60,7 +62,7 @@ class Store(Protocol):
     def scan(self, kind: str, *, limit: int | None = None) -> list[tuple[str, str]]:
         """Keys and values, in the order of the keys."""
 
-    def commit(self, changes: Sequence[tuple[str, str, str | None, str | None]]) -> bool:
+    def commit(self, changes: Sequence[Change]) -> bool:
         """Apply all of (kind, key, expected, new), or none if any value is not as expected."""
 
     def close(self) -> None: ...

@@ -16,7 +16,7 @@ from livekit.agents import APIStatusError, llm
 from ..meter import estimate_tokens
 from .budget import check_number
 from .scenes import Scene
-from .storage import Store
+from .storage import Change, Store
 
 if TYPE_CHECKING:
     from .llm import RouterLLM
@@ -195,7 +195,7 @@ class BackgroundTasks:
         }
 
     async def _change(self, old: list[BackgroundTask], new: list[BackgroundTask]) -> bool:
-        changes: list[tuple[str, str, str | None, str | None]] = []
+        changes: list[Change] = []
         for before, after in zip(old, new, strict=True):
             done = after.result is not None or after.error is not None
             changes.append(
@@ -205,7 +205,7 @@ class BackgroundTasks:
                 changes.append((self._done, after.id, None, after.encode()))
         return await self._commit(changes)
 
-    async def _commit(self, changes: Sequence[tuple[str, str, str | None, str | None]]) -> bool:
+    async def _commit(self, changes: Sequence[Change]) -> bool:
         return await asyncio.to_thread(self._need_store().commit, changes)
 
     def _need_store(self) -> Store:

@@ -7,7 +7,6 @@ from ..routing.storage import Spend
 VERSION = 1
 # How long a settled request's id is kept, so that a write which is repeated counts once.
 SETTLED_TTL = 86_400
-Change = tuple[str, str, str | None, str | None]
 
 
 class StoreError(OSError):

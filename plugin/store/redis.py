@@ -7,8 +7,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
-from ..routing.storage import Reservation, Spend, SpendRow
-from .format import SETTLED_TTL, VERSION, Change, StoreError, amounts, check_version
+from ..routing.storage import Change, Reservation, Spend, SpendRow
+from .format import SETTLED_TTL, VERSION, StoreError, amounts, check_version
 
 _TIMEOUT = 2.0
 

@@ -9,8 +9,8 @@ import threading
 import time
 from collections.abc import Iterator, Sequence
 
-from ..routing.storage import Reservation, Spend, SpendRow
-from .format import SETTLED_TTL, VERSION, Change, StoreError, amounts, check_version
+from ..routing.storage import Change, Reservation, Spend, SpendRow
+from .format import SETTLED_TTL, VERSION, StoreError, amounts, check_version
 
 # SQLite's own wait for a lock backs off in steps of many milliseconds; a write takes a fraction
 # of one. So the lock is polled finely, for about five seconds in all.
